@@ -1,0 +1,79 @@
+"""Threads for work that releases the GIL."""
+
+import os
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+    """Like `map`, with a bounded number of items in flight. Closing it waits for those that have begun."""
+    pool = ThreadPoolExecutor(threads, "augpipe")
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Crew:
+    """Threads that share the parts of one step."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = size
+        self._pool = ThreadPoolExecutor(size, "augpipe-crew")
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        return list(self._pool.map(function, items) if self.size > 1 else map(function, items))
+
+    def split(self, function: Callable[[int, int], R], count: int) -> list[R]:
+        """Call `function(start, stop)` on even parts of `range(count)`."""
+        parts = max(1, min(self.size, count))
+        return self.map(lambda k: function(count * k // parts, count * (k + 1) // parts), range(parts))
+
+
+class StageClock:
+    """Seconds that threads spent in each stage. A nested stage is not charged to the one around it."""
+
+    def __init__(self) -> None:
+        self._seconds: Counter[str] = Counter()
+        self._lock = threading.Lock()
+        self._thread = threading.local()
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        outer = getattr(self._thread, "stage", None)
+        self._thread.stage, start = stage, time.perf_counter()
+        try:
+            yield
+        finally:
+            self._thread.stage, spent = outer, time.perf_counter() - start
+            self.add(stage, spent)
+            if outer:
+                self.add(outer, -spent)
+
+    def add(self, stage: str, seconds: float) -> None:
+        with self._lock:
+            self._seconds.update({stage: seconds})
+
+    def take(self) -> dict[str, float]:
+        """The totals since the last call."""
+        with self._lock:
+            seconds, self._seconds = dict(self._seconds), Counter()
+        return seconds

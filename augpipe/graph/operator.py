@@ -1,0 +1,99 @@
+"""Policy and SamplePairing as operators for a user's own `@pipeline_def`."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from augpipe.errors import UsageError
+from augpipe.kernels.backend import Backend
+from augpipe.kernels.devices import backend_for
+from augpipe.kernels.images import Images
+from augpipe.kernels.portable import Array
+from augpipe.policy import Policy, PolicyLike
+from augpipe.policy.crops import draw_crops
+from augpipe.policy.draws import PolicyTable
+from augpipe.policy.pairing import draw_mixes, others
+from augpipe.policy.randomness import key
+
+Transform = Callable[[Backend, Images, np.ndarray], Images]
+
+
+def augment(images: Any, policy: PolicyLike = "default", *, seed: int | None = None) -> Any:
+    """Apply a policy to a batch of uint8 HWC RGB images of any sizes, on the device that they are on.
+
+    With a `seed` the n-th image that passes gets the same draw in every run, whatever the batch size;
+    give each rank its own. Without one, the pipeline's seed is used if it has one.
+    """
+    table = PolicyTable(Policy.load(policy))
+
+    def transform(backend: Backend, batch: Images, keys: np.ndarray) -> Images:
+        partners = np.zeros(len(keys), np.int64)
+        everything = batch
+        if table.needs_partner:
+            everything, partners = _with_partners(backend, batch, keys)
+        rows = table.rows(table.draw(keys), *batch.shapes.T, partners)
+        return backend.apply(everything.pick(slice(len(keys))), rows, everything)
+
+    return _operator(images, transform, seed)
+
+
+def sample_pairing(images: Any, *, patch: float = 1.0, enabled: Callable[[], bool] = lambda: True, seed: int | None = None) -> Any:
+    """Average each image with another of its batch, resized to fit if need be. Labels stay as they are.
+
+    `enabled` is asked for every batch, so that a training loop can follow a `Schedule`.
+    """
+    if not 0 < patch <= 1:
+        raise UsageError(f"patch must be above 0 and at most 1, not {patch}.")
+
+    def transform(backend: Backend, batch: Images, keys: np.ndarray) -> Images:
+        if not enabled():
+            return batch
+        everything, partners = _with_partners(backend, batch, keys)
+        rows = draw_mixes(keys, partners, patch, batch.shapes)
+        return backend.mix(everything.pick(slice(len(keys))), rows, everything)
+
+    return _operator(images, transform, seed)
+
+
+def _with_partners(backend: Backend, batch: Images, keys: np.ndarray) -> tuple[Images, np.ndarray]:
+    """The batch followed by any resized partners, and each image's partner among those."""
+    partners = others(keys)
+    unequal = np.flatnonzero((batch.shapes != batch.shapes[partners]).any(1))
+    if not len(unequal):
+        return batch, partners
+    resized = []
+    for n in unequal:
+        source, size = batch.pick(partners[n : n + 1]), tuple(batch.shapes[n].tolist())
+        resized.append(backend.crop(source, draw_crops("none", False, keys[:1], source.shapes, size), size))
+    partners[unequal] = len(keys) + np.arange(len(unequal))
+    return backend.gather([batch, *resized]), partners
+
+
+def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
+    from nvidia.dali import Pipeline, fn
+
+    pipeline = Pipeline.current()
+    if pipeline is None:
+        raise UsageError("augpipe's operators go inside a DALI pipeline definition.")
+    backend = backend_for("cpu" if images.device == "cpu" else f"gpu:{pipeline.device_id or 0}")
+    # Each use in a graph draws apart from the others, even with one seed.
+    place = next(pipeline.__dict__.setdefault("_augpipe_operators", count()))
+    if seed is None:
+        seed = pipeline.seed if (pipeline.seed or 0) > 0 or pipeline.seed == 0 else int(np.random.default_rng().integers(2**63))
+    stream, seen = key(seed, place), 0
+
+    def on_batch(arrays: list[Array]) -> list[Array]:
+        nonlocal seen
+        for array in arrays:
+            if array.ndim != 3 or array.shape[2] != 3 or array.dtype != np.uint8:
+                raise UsageError(f"augpipe takes uint8 HWC RGB images, not {array.dtype} of shape {array.shape}.")
+        keys = key(stream, np.arange(seen, seen + len(arrays)))
+        seen += len(arrays)
+        with backend.activate():
+            return transform(backend, backend.gather(arrays), keys).each()
+
+    return fn.python_function(
+        images, function=on_batch, batch_processing=True, device=images.device, output_layouts="HWC"
+    )

@@ -1,0 +1,1 @@
+"""Pixel arithmetic, and its loops for the CPU and for CUDA."""

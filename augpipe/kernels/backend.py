@@ -1,0 +1,106 @@
+"""One interface to the kernels of either device, and the CPU's side of it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from augpipe.kernels import cpu_crop, cpu_ops
+from augpipe.kernels.images import Images, packed
+from augpipe.kernels.portable import Array, compiled
+
+Kernel = Callable[..., None]
+_compiled_once = cache(compiled)
+
+
+class Backend:
+    """The CPU. Rows and layouts are always host arrays; pixels are `xp` arrays."""
+
+    name = "cpu"
+    description = "CPU"
+    device_id: int | None = None
+    xp: Any = np
+
+    def crop(self, images: Images, rows: np.ndarray, size: tuple[int, int]) -> Images:
+        """One view of `size` for each image and its row from `draw_crops`."""
+        out = self.xp.empty((len(rows), *size, 3), np.uint8)
+        self._crop(images, rows, out)
+        return Images.dense(out)
+
+    def apply(self, images: Images, rows: np.ndarray, originals: Images | None = None) -> Images:
+        """Run each image's rows from `PolicyTable.rows`. Partners are among `originals`, of the same data."""
+        out = self._like(images)
+        self._apply(images, rows, (originals or images).layout, out)
+        return out
+
+    def mix(self, images: Images, rows: np.ndarray, originals: Images | None = None) -> Images:
+        """Average each image with the partner that its row from `draw_mixes` names."""
+        out = self._like(images)
+        self._mix(images, rows, (originals or images).layout, out)
+        return out
+
+    def to_grey(self, pixels: Array) -> Array:
+        out = self.xp.empty((*pixels.shape[:-1], 1), np.uint8)
+        self._to_grey(pixels.ravel(), out.ravel())
+        return out
+
+    def gather(self, parts: Sequence[Images | Array]) -> Images:
+        """Several batches or (height, width, 3) arrays as one, without copying. They must outlive it."""
+        layouts = [
+            part.layout + np.array([self._address(part.data), 0, 0])
+            if isinstance(part, Images)
+            else [(self._address(part), *part.shape[:2])]
+            for part in parts
+        ]
+        layout = np.concatenate(layouts)
+        start, end = int(layout[:, 0].min()), int((layout[:, 0] + layout[:, 1] * layout[:, 2] * 3).max())
+        layout[:, 0] -= start
+        return Images(self._memory(start, end - start, parts), layout)
+
+    def launch(self, kernel: Kernel, items: int, lanes: int, *args: Any) -> None:
+        """Run a grid kernel."""
+        _compiled_once(kernel)(*args)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Makes this the calling thread's device."""
+        return nullcontext()
+
+    def synchronize(self) -> None:
+        """Wait for the calling thread's kernels."""
+
+    def hand_over(self, array: Array) -> Array:
+        """An array that another library may go on using after it has let go of it."""
+        return array
+
+    def _like(self, images: Images) -> Images:
+        layout, size = packed(images.shapes)
+        return Images(self.xp.empty(size, np.uint8), layout)
+
+    def _crop(self, images: Images, rows: np.ndarray, out: Array) -> None:
+        cpu_crop.crop(*images, rows, out)
+
+    def _apply(self, images: Images, rows: np.ndarray, originals: np.ndarray, out: Images) -> None:
+        cpu_ops.apply(*images, rows, originals, *out)
+
+    def _mix(self, images: Images, rows: np.ndarray, originals: np.ndarray, out: Images) -> None:
+        cpu_ops.mix(*images, rows, originals, *out)
+
+    def _to_grey(self, source: Array, target: Array) -> None:
+        cpu_ops.to_grey(source, target)
+
+    def _address(self, array: Array) -> int:
+        return array.__array_interface__["data"][0]
+
+    def _memory(self, address: int, size: int, owner: object) -> Array:
+        return np.asarray(_HostMemory(address, size, owner))
+
+
+class _HostMemory:
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
+        self._owner = owner

@@ -1,0 +1,76 @@
+"""Everything that decides a sample's pixels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from augpipe import limits
+from augpipe.errors import UsageError
+from augpipe.options import ImageOptions
+from augpipe.policy import Policy
+from augpipe.policy.crops import Crop
+from augpipe.policy.pairing import Partner
+from augpipe.render.host_decode import upright_shape
+from augpipe.sources import Index
+
+_USUAL_SIZE = (224, 224)
+_PROBES = 2048
+_PROBE_BYTES = 2 << 30
+_WINDOW_BYTES = 5 << 20
+
+
+class Copy(NamedTuple):
+    number: int
+    paired: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    policy: Policy
+    size: tuple[int, int]
+    crop: Crop
+    flip: bool = False
+    partner: Partner = "any"
+    patch: float = 1.0
+    grey: bool = False
+    background: tuple[int, int, int] = (255, 255, 255)
+    seed: int = 0
+
+    @classmethod
+    def resolve(cls, options: ImageOptions, native: tuple[int, int] | None) -> "Recipe":
+        """`native` is from `native_size`."""
+        size = options.size or native or _USUAL_SIZE
+        if max(size) > limits.OUTPUT_SIDE:
+            raise UsageError(f"The images are {size[0]}x{size[1]}; the limit is {limits.OUTPUT_SIDE}. Give --size.")
+        crop = options.crop or ("none" if size == native else "random")
+        shared = ("flip", "partner", "patch", "grey", "background", "seed")
+        return cls(Policy.load(options.policy, max(size)), size, crop, **{name: getattr(options, name) for name in shared})
+
+    def for_evaluation(self) -> "Recipe":
+        """The same framing with nothing random in it."""
+        crop: Crop = "center" if self.crop in ("random", "center") else "none"
+        return Recipe(Policy.load(None), self.size, crop, grey=self.grey, background=self.background)
+
+    @property
+    def image_bytes(self) -> int:
+        return self.size[0] * self.size[1] * 3
+
+    def window(self, pairing: bool) -> int:
+        """How many neighbours in the shuffled order are rendered together, to be each other's partners."""
+        if not (pairing or self.policy.uses("SamplePairing")):
+            return 1
+        return min(max(_WINDOW_BYTES // self.image_bytes, 10), 256)
+
+
+def native_size(index: Index) -> tuple[int, int] | None:
+    """The size that all images share, going by up to 2,048 spread over the source."""
+    probes = min(len(index), _PROBES, max(64, int(_PROBE_BYTES / max(index.images["size"].mean(), 1))))
+    samples = np.linspace(0, len(index) - 1, probes).astype(np.int64)
+    shapes = set()
+    for start in range(0, probes, 16):
+        blobs, _ = index.read(index.images[samples[start : start + 16]])
+        shapes |= {shape for data in blobs.each() if (shape := upright_shape(data))}
+        if len(shapes) > 1:
+            return None
+    return next(iter(shapes), None)

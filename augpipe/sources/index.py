@@ -1,0 +1,97 @@
+"""One split's samples, as columns, and reading their bytes."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from augpipe.blobs import Blobs, offsets
+from augpipe.errors import AugpipeError
+from augpipe.storage import Store
+
+UNLABELLED = -1
+SPOOL = -1  # the file number of whatever had to be unpacked
+WHOLE = -1  # the offset of a sample that is a file of its own
+SPAN = np.dtype([("file", "<i4"), ("offset", "<i8"), ("size", "<i4")])
+SLACK = 16  # spare bytes after what is read, so that compiled loops may load whole words
+
+
+class Reject(NamedTuple):
+    source: str
+    reason: str
+
+
+@dataclass
+class Index:
+    store: Store
+    files: Blobs  # names in the store
+    spool: tuple[Store, str]
+    origins: np.ndarray  # for each sample, the file that it came in
+    members: Blobs  # and its path inside that file, if any
+    labels: np.ndarray
+    images: np.ndarray  # of SPAN
+    captions: np.ndarray  # of SPAN; empty if no sample has one, as are the next two
+    metadata: np.ndarray
+    groups: np.ndarray
+    classes: list[str]
+    rejects: list[Reject]  # those found without decoding
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, sample: int) -> str:
+        """The sample's path, relative to the source."""
+        return join(self.files.text(self.origins[sample]), self.members.text(sample))
+
+    def read(self, spans: np.ndarray) -> tuple[Blobs, dict[int, str]]:
+        """The bytes of each span, and by position why some could not be read."""
+        starts = offsets(spans["size"])
+        blobs = Blobs(np.empty(starts[-1] + SLACK, np.uint8), starts)
+        files, ranges, spooled, positions = [], [], [], []
+        for position, ((file, offset, size), buffer) in enumerate(zip(spans.tolist(), blobs.each())):
+            if not size:
+                continue
+            if file == SPOOL:
+                spooled.append((self.spool[1], offset, buffer))
+            elif offset == WHOLE:
+                files.append((self.files.text(file), buffer))
+                positions.append(position)
+            else:
+                ranges.append((self.files.text(file), offset, buffer))
+        try:
+            for store, requests in (self.store, ranges), (self.spool[0], spooled):
+                if requests:
+                    store.read_ranges(requests)
+            failures = self.store.read_files(files)
+            for error in failures.values():
+                if not isinstance(error, PermissionError):  # a lost mount must not pass for bad images
+                    raise error
+        except (EOFError, FileNotFoundError) as error:
+            name = getattr(error, "filename", None) or error
+            raise AugpipeError(f"{name} changed or went missing after the source was indexed.") from None
+        for failed in failures:
+            files[failed][1][:] = 0
+        return blobs, {positions[failed]: "permission denied" for failed in failures}
+
+    def fingerprint(self) -> str:
+        """Of names, sizes and labels: the same wherever the source is copied to."""
+        digest = hashlib.sha256(json.dumps([self.classes, self.rejects]).encode())
+        used = np.zeros(self.files.total, bool)
+        used[self.origins] = True
+        digest.update(self.files.select(used).data)
+        sizes = (spans["size"] for spans in (self.images, self.captions, self.metadata))
+        for column in (*self.members, self.labels, *sizes):
+            digest.update(np.ascontiguousarray(column))
+        return digest.hexdigest()[:16]
+
+    def bytes_fetched(self) -> int:
+        """How much lies inside large remote files, and so has to pass through the block cache."""
+        spooled = self.images["file"] == SPOOL
+        inside = (self.images["offset"] != WHOLE) & ~spooled
+        return int(self.images["size"].sum(where=spooled & self.spool[0].remote | inside & self.store.remote))
+
+
+def join(file: str, member: str) -> str:
+    return f"{file}/{member}" if file and member else file or member
