@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Blobs(NamedTuple):
 
     def each(self) -> Iterator[np.ndarray]:
         bounds = self.starts.tolist()
-        return (self.data[start:stop] for start, stop in zip(bounds, bounds[1:]))
+        return (self.data[start:stop] for start, stop in pairwise(bounds))
 
     def select(self, mask: np.ndarray) -> "Blobs":
         if mask.all():

@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -17,9 +17,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, pool: ThreadPoolExecutor | None = None
+) -> Generator[R, None, None]:
     """Like `map`, with a bounded number of items in flight. Closing it waits for those that have begun."""
-    pool = ThreadPoolExecutor(threads, "augpipe")
+    pool = pool or ThreadPoolExecutor(threads, "augpipe")
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -29,15 +31,15 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in pending if not future.cancel()])
 
 
 class Crew:
     """Threads that share the parts of one step."""
 
     def __init__(self, size: int = 1) -> None:
-        self.size = size
-        self._pool = ThreadPoolExecutor(size, "augpipe-crew")
+        self.size = max(1, size)
+        self._pool = ThreadPoolExecutor(self.size, "augpipe-crew")
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(self._pool.map(function, items) if self.size > 1 else map(function, items))
@@ -52,7 +54,7 @@ class StageClock:
     """Seconds that threads spent in each stage. A nested stage is not charged to the one around it."""
 
     def __init__(self) -> None:
-        self._seconds: Counter[str] = Counter()
+        self._seconds: dict[str, float] = {}
         self._lock = threading.Lock()
         self._thread = threading.local()
 
@@ -70,10 +72,10 @@ class StageClock:
 
     def add(self, stage: str, seconds: float) -> None:
         with self._lock:
-            self._seconds.update({stage: seconds})
+            self._seconds[stage] = self._seconds.get(stage, 0) + seconds
 
     def take(self) -> dict[str, float]:
         """The totals since the last call."""
         with self._lock:
-            seconds, self._seconds = dict(self._seconds), Counter()
+            seconds, self._seconds = self._seconds, {}
         return seconds

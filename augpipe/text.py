@@ -1,13 +1,14 @@
 """Small text files that people write: policies, jobs, lists of classes."""
 
 import json
+import os
 from pathlib import Path
 
 from augpipe import limits
 from augpipe.errors import UsageError
 
 
-def read_text(path: str | Path) -> str:
+def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(limits.SETTINGS_BYTES + 1)
@@ -32,3 +33,8 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} TB"
+
+
+def readable(name: str) -> str:
+    """A file name that is not UTF-8 keeps its bytes as escapes, since strict JSON readers refuse surrogates."""
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")

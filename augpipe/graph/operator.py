@@ -33,13 +33,15 @@ def augment(images: Any, policy: PolicyLike = "default", *, seed: int | None = N
         everything = batch
         if table.needs_partner:
             everything, partners = _with_partners(backend, batch, keys)
-        rows = table.rows(table.draw(keys), *batch.shapes.T, partners)
+        rows = table.rows(table.draw(keys), batch.shapes[:, 0], batch.shapes[:, 1], partners)
         return backend.apply(everything.pick(slice(len(keys))), rows, everything)
 
     return _operator(images, transform, seed)
 
 
-def sample_pairing(images: Any, *, patch: float = 1.0, enabled: Callable[[], bool] = lambda: True, seed: int | None = None) -> Any:
+def sample_pairing(
+    images: Any, *, patch: float = 1.0, enabled: Callable[[], bool] = lambda: True, seed: int | None = None
+) -> Any:
     """Average each image with another of its batch, resized to fit if need be. Labels stay as they are.
 
     `enabled` is asked for every batch, so that a training loop can follow a `Schedule`.
@@ -81,7 +83,11 @@ def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
     # Each use in a graph draws apart from the others, even with one seed.
     place = next(pipeline.__dict__.setdefault("_augpipe_operators", count()))
     if seed is None:
-        seed = pipeline.seed if (pipeline.seed or 0) > 0 or pipeline.seed == 0 else int(np.random.default_rng().integers(2**63))
+        seed = (
+            pipeline.seed
+            if (pipeline.seed or 0) > 0 or pipeline.seed == 0
+            else int(np.random.default_rng().integers(2**63))
+        )
     stream, seen = key(seed, place), 0
 
     def on_batch(arrays: list[Array]) -> list[Array]:

@@ -35,14 +35,16 @@ class _Operator:
 class Graph:
     """For one thread at a time. Everything that varies reaches it as data, so it is built once."""
 
-    def __init__(self, backend: Backend, capacity: int, threads: int = 1, clock: StageClock | None = None) -> None:
+    def __init__(
+        self, backend: Backend, capacity: int, threads: int = 1, clock: StageClock | None = None, regions: bool = True
+    ) -> None:
         self._backend, self._capacity, self._threads = backend, capacity, threads
         self._operator, self._clock = _Operator(), clock or StageClock()
         self._pipeline: Any = None
         # The CPU saves time on rows and columns that no crop shows; the GPU's decoder is fixed-function.
-        self.decodes_regions = backend.device_id is None
+        self.decodes_regions = regions and backend.device_id is None
 
-    def run(self, encoded: Sequence[np.ndarray], regions: np.ndarray, work: Callable[[list[Array]], T]) -> T:
+    def run(self, encoded: Sequence[np.ndarray], regions: Any, work: Callable[[list[Array]], T]) -> T:
         """Call `work` on the decoded images, which last only for that call.
 
         `regions` has rows of (top, left, height, width), which count only if `decodes_regions`.
@@ -96,6 +98,8 @@ class Graph:
             if self.decodes_regions:
                 corner, extent = fn.external_source(name="corner"), fn.external_source(name="extent")
                 decoded = fn.decoders.image_slice(encoded, start=corner, shape=extent, axes=[0, 1], **settings)
+            elif self._backend.device_id is None:
+                decoded = fn.decoders.image(encoded, **settings)
             else:
                 decoded = fn.decoders.image(encoded, device="mixed", hw_decoder_load=1.0, **settings)
             # The operator hands its pixels straight to their consumer; as an output DALI would copy them.

@@ -23,9 +23,9 @@ class Backend:
     device_id: int | None = None
     xp: Any = np
 
-    def crop(self, images: Images, rows: np.ndarray, size: tuple[int, int]) -> Images:
+    def crop(self, images: Images, rows: np.ndarray, size: tuple[int, int], out: Array = None) -> Images:
         """One view of `size` for each image and its row from `draw_crops`."""
-        out = self.xp.empty((len(rows), *size, 3), np.uint8)
+        out = self.xp.empty((len(rows), *size, 3), np.uint8) if out is None else out
         self._crop(images, rows, out)
         return Images.dense(out)
 

@@ -29,17 +29,7 @@ from augpipe.kernels.portable import (
     u64,
 )
 from augpipe.policy.crops import FLIP, HEIGHT, LEFT, SHIFT_X, SHIFT_Y, TOP, WIDTH
-from augpipe.policy.ops import (
-    AUTOCONTRAST,
-    COLOR,
-    CONTRAST,
-    CUTOUT,
-    EQUALIZE,
-    SAMPLEPAIRING,
-    SHARPNESS,
-    SKIP,
-    WARP,
-)
+from augpipe.policy.ops import AUTOCONTRAST, COLOR, CONTRAST, CUTOUT, EQUALIZE, SAMPLEPAIRING, SHARPNESS, SKIP, WARP
 
 COUNTING_LANES = 1024  # few, so that each sums many pixels before its one atomic add
 

@@ -17,6 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 f32: Any = np.float32
 f64: Any = np.float64
+i16: Any = np.int16
 i32: Any = np.int32
 i64: Any = np.int64
 u8: Any = np.uint8

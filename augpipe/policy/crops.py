@@ -18,9 +18,7 @@ _CENTER_SHARE = 0.875  # as in resizing to 256 and cutting out 224
 _PAD_SHARE = 1 / 8  # 4 pixels at 32
 
 
-def draw_crops(
-    crop: Crop, flip: bool, keys: np.ndarray, shapes: np.ndarray, size: tuple[int, int]
-) -> np.ndarray:
+def draw_crops(crop: Crop, flip: bool, keys: np.ndarray, shapes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """One row for each key and its source's (height, width)."""
     numbers = uniform(keys, Purpose.CROP, 3 + (2 * _TRIES if crop == "random" else 0))
     whole = shapes[:, ::-1].astype(np.int64)

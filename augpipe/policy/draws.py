@@ -49,6 +49,10 @@ class PolicyTable:
         steps = np.where(per_slot[..., 0] < self._p[steps], steps, -1)
         return Draw(steps, (per_slot[..., 1] < 0.5) & (self._codes[steps] == ops.WARP), per_slot[..., 2:])
 
+    def describe(self, number: int, mirrored: bool) -> str:
+        step = self.steps[number]
+        return str(step._replace(value=-step.value) if mirrored and step.value else step)
+
     def blends(self, steps: np.ndarray) -> np.ndarray:
         return self._codes[steps] == ops.SAMPLEPAIRING
 

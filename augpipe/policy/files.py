@@ -72,12 +72,10 @@ def _integer(digits: str) -> int | float:
 
 
 def parse(document: Any, name: str) -> Policy:
-    about = {}
+    about: dict[str, Any] = {}
     if isinstance(document, dict):
         if document.get("format", FORMAT) not in (FORMAT, str(FORMAT)):
-            raise UsageError(
-                f"{name}: format is {_shown(document['format'])}; this version of augpipe reads {FORMAT}."
-            )
+            raise UsageError(f"{name}: format is {_shown(document['format'])}; this version of augpipe reads {FORMAT}.")
         about = document["about"] if isinstance(document.get("about"), dict) else {}
         document = document.get("sub_policies")
     if not isinstance(document, list | tuple) or not document:
@@ -100,29 +98,26 @@ def _step(step: Any, place: str) -> Step:
     if isinstance(step, Step):
         step = step._asdict()
     if isinstance(step, list | tuple) and len(step) == 3:
-        op = _op(step[0], place)
+        op = find_op(step[0], place)
         level = _number(step[2], 0, 1, f"{place}: the level of {op.name}") if op.unit else 0
         return Step(op.name, _number(step[1], 0, 1, f"{place}: the probability"), op.at_level(level))
     if not isinstance(step, dict):
         raise UsageError(
-            f'{place} must be {{"op": ..., "p": ..., "value": ...}} or [op, probability, level], '
-            f"not {_shown(step)}."
+            f'{place} must be {{"op": ..., "p": ..., "value": ...}} or [op, probability, level], not {_shown(step)}.'
         )
     for key in step.keys() - set(Step._fields):
         raise UsageError(f"{place}: unknown key {_shown(key)}. Allowed: op, p, value.")
-    op = _op(step.get("op"), place)
+    op = find_op(step.get("op"), place)
     p = _number(step.get("p", 1), 0, 1, f"{place}: p, the probability,")
     if not op.unit:
         return Step(op.name, p)
     return Step(op.name, p, _number(step.get("value"), *op.allowed, f"{place}: {op.name}'s value ({op.unit})"))
 
 
-def _op(name: Any, place: str) -> Op:
+def find_op(name: Any, place: str) -> Op:
     if op := _OPS_BY_LOWER_NAME.get(str(name).strip().lower().replace("_", "")):
         return op
-    raise UsageError(
-        f"{place}: unknown op {_shown(name)}.{suggest(str(name)[:40], OPS)} Allowed: {', '.join(OPS)}."
-    )
+    raise UsageError(f"{place}: unknown op {_shown(name)}.{suggest(str(name)[:40], OPS)} Allowed: {', '.join(OPS)}.")
 
 
 def _number(value: Any, low: float, high: float, what: str) -> float:

@@ -49,10 +49,7 @@ PAPER_OPS = (
 )
 
 # TrivialAugment moves images by a number of pixels whatever their size.
-_PIXEL_OPS = (
-    _geometric("TranslateXAbs", "pixels", 10, 32, 1024),
-    _geometric("TranslateYAbs", "pixels", 10, 32, 1024),
-)
+_PIXEL_OPS = (_geometric("TranslateXAbs", "pixels", 10, 32, 1024), _geometric("TranslateYAbs", "pixels", 10, 32, 1024))
 
 OPS = {op.name: op for op in PAPER_OPS + _PIXEL_OPS}
 

@@ -1,6 +1,7 @@
 """Finding each paired view a partner that can be decoded."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ def match(
     numbers = uniform(key(seed, samples[:, None], copies), Purpose.PARTNER, 1)[..., 0]
     chosen, lonely = np.empty(numbers.shape, np.int64), np.empty(len(samples), bool)
     edges = [0, *(np.flatnonzero(np.diff(windows)) + 1).tolist(), len(samples)]
-    for start, stop in zip(edges, edges[1:]):
+    for start, stop in pairwise(edges):
         allowed = partners.allowed(samples[start:stop, None], samples[start:stop])
         chosen[start:stop] = start + choose(allowed, numbers[start:stop])
         lonely[start:stop] = allowed.sum(1) < VARIETY

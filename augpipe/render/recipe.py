@@ -45,7 +45,9 @@ class Recipe:
             raise UsageError(f"The images are {size[0]}x{size[1]}; the limit is {limits.OUTPUT_SIDE}. Give --size.")
         crop = options.crop or ("none" if size == native else "random")
         shared = ("flip", "partner", "patch", "grey", "background", "seed")
-        return cls(Policy.load(options.policy, max(size)), size, crop, **{name: getattr(options, name) for name in shared})
+        return cls(
+            Policy.load(options.policy, max(size)), size, crop, **{name: getattr(options, name) for name in shared}
+        )
 
     def for_evaluation(self) -> "Recipe":
         """The same framing with nothing random in it."""
@@ -74,3 +76,8 @@ def native_size(index: Index) -> tuple[int, int] | None:
         if len(shapes) > 1:
             return None
     return next(iter(shapes), None)
+
+
+def cut_windows(count: int, window: int) -> np.ndarray:
+    """Each position's window: all nearly equal, and none larger than `window`."""
+    return np.arange(count) * -(-count // window) // max(count, 1)

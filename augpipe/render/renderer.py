@@ -52,10 +52,17 @@ class Renderer:
     """Several threads may render at once; each gets a graph of its own."""
 
     def __init__(
-        self, index: Index, recipe: Recipe, backend: Backend, capacity: int, pairing: bool, crew: Crew | None = None
+        self,
+        index: Index,
+        recipe: Recipe,
+        backend: Backend,
+        capacity: int,
+        pairing: bool,
+        crew: Crew | None = None,
+        clock: StageClock | None = None,
     ) -> None:
         self.index, self.recipe, self.backend, self.crew = index, recipe, backend, crew or Crew()
-        self.table, self.clock = PolicyTable(recipe.policy), StageClock()
+        self.table, self.clock = PolicyTable(recipe.policy), clock or StageClock()
         self._partners = Partners(recipe.partner, index.labels) if pairing else None
         self._capacity = capacity * (1 + VARIETY * (pairing and recipe.partner != "any"))
         self._thread = threading.local()
@@ -74,7 +81,12 @@ class Renderer:
                 refused |= error.samples
 
     def _render(
-        self, samples: np.ndarray, windows: np.ndarray, copies: list[Copy], finish: Callable[[Array], T], refused: set[int]
+        self,
+        samples: np.ndarray,
+        windows: np.ndarray,
+        copies: list[Copy],
+        finish: Callable[[Array], T],
+        refused: set[int],
     ) -> Rendered[T]:
         def load(wanted: np.ndarray) -> tuple[list[Picture | str], int]:
             return load_pictures(self.index, wanted, self.recipe, refused, self.crew, self.clock)
@@ -90,7 +102,9 @@ class Renderer:
             if paired := [copy.number for copy in copies if copy.paired]:
                 assert self._partners
                 seed = self.recipe.seed
-                matches = match(self._partners, samples[kept], windows[kept], np.array(paired), seed, lambda s: load(s)[0])
+                matches = match(
+                    self._partners, samples[kept], windows[kept], np.array(paired), seed, lambda s: load(s)[0]
+                )
             plan = plan_views(self.recipe, self.table, members, windows[kept], copies, matches)
         pictures = members + matches.guests
         return Rendered(kept, rejects, digest, self._run(pictures, plan, finish), self._describe(pictures, plan))

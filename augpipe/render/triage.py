@@ -67,7 +67,7 @@ def _ordinary_jpeg(file: Array, singles: Array, runs: Array) -> tuple[int, int]:
             frame = body
         elif marker == 0xFFC4:
             while body < at:
-                slot, size = (file[body] >> 4) * 4 + (file[body] & 15), 17 + i64(file[body + 1 : body + 17].sum())
+                slot, size = ((file[body] >> 4) * 4 + (file[body] & 15), 17 + i64(file[body + 1 : body + 17].sum()))
                 if slot > 7 or body + size > at:
                     return 0, 0
                 tables[slot], body = body + 1, body + size
@@ -81,7 +81,7 @@ def _ordinary_jpeg(file: Array, singles: Array, runs: Array) -> tuple[int, int]:
                 return 0, 0
         elif not (0xFFE0 <= marker <= 0xFFEF or marker == 0xFFDB or marker == 0xFFFE):
             return 0, 0
-    height, width, planes = _number(file, frame + 1, 2), _number(file, frame + 3, 2), _number(file, frame + 5, 1)
+    height, width, planes = (_number(file, frame + 1, 2), _number(file, frame + 3, 2), _number(file, frame + 5, 1))
     if not frame or file[frame] != 8 or (planes != 1 and planes != 3) or at != body + 4 + 2 * planes:
         return 0, 0
     if file[body] != planes or _number(file, at - 3, 3) != 63 << 8:

@@ -51,7 +51,7 @@ def plan_views(
 
     # A guest's draws are keyed by its host, so they do not depend on what else is in the batch.
     owner = np.concatenate([np.arange(count), matches.hosts])[pictures]
-    samples, numbers = np.array([member.sample for member in members]), np.array([copy.number for copy in copies])
+    samples, numbers = (np.array([member.sample for member in members]), np.array([copy.number for copy in copies]))
     keys = key(recipe.seed, samples[owner], numbers[copy_of], pictures >= count)
     shapes = np.array([picture.shape for picture in members + matches.guests])
     own = view_of[:, :count]

@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -30,7 +30,7 @@ def add_arrays(catalog: Catalog, file: IO[bytes], span: Span, within: Within) ->
         raise AugpipeError(f"{name}: {str(error).rstrip('.')}.") from None
 
 
-def _add(catalog: Catalog, arrays: np.lib.npyio.NpzFile, span: Span, within: Within) -> None:
+def _add(catalog: Catalog, arrays: Any, span: Span, within: Within) -> None:
     field = catalog.label_field or "labels"
     if "images" not in arrays or (field not in arrays and (catalog.label_field or len(arrays.files) > 1)):
         raise ValueError(f"expected the arrays 'images' and {field!r}, found {arrays.files}")
@@ -58,7 +58,7 @@ def _texts(values: np.ndarray) -> list[str]:
     return [item.decode() if isinstance(item, bytes) else str(item) for item in values.ravel().tolist()]
 
 
-def _column(arrays: np.lib.npyio.NpzFile, key: str, count: int) -> np.ndarray:
+def _column(arrays: Any, key: str, count: int) -> np.ndarray:
     column = arrays[key]
     if column.shape not in ((count,), (count, 1)):
         raise ValueError(f"{key!r} has shape {column.shape}; it needs one value for each of {count} images")

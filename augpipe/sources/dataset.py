@@ -15,6 +15,7 @@ import numpy as np
 
 from augpipe.blobs import Blobs
 from augpipe.errors import AugpipeError, UsageError
+from augpipe.options import SourceOptions
 from augpipe.progress import log, progress
 from augpipe.sources.catalog import Catalog
 from augpipe.sources.index import Index, Reject
@@ -38,6 +39,11 @@ class Labelling:
     labels: Location | None = None  # a table
     label_field: str | None = None
     classes: Location | Sequence[str] | None = None
+    optional: bool = False  # the table and the field may be the training split's alone
+
+    @classmethod
+    def of(cls, options: SourceOptions) -> "Labelling":
+        return cls(options.labels, options.label_field, options.classes)
 
 
 @dataclass
@@ -65,7 +71,9 @@ def open_dataset(source: Source, cache: Store, labelling: Labelling) -> Dataset:
     table, classes = _table(labelling.labels), _classes(labelling.classes)
     with progress("Listing", None, "files") as advance:
         members, stamp, junk = list_files(store, entries, cache.location, advance)
-    key = hashlib.sha256(json.dumps([stamp, table, labelling.label_field, classes]).encode()).hexdigest()[:24]
+    key = hashlib.sha256(
+        json.dumps([stamp, table, labelling.label_field, classes, labelling.optional]).encode()
+    ).hexdigest()[:24]
     saved, spool, files = f"{CACHE_FOLDER}/{key}.npz", (cache, f"{CACHE_FOLDER}/{key}.spool"), members.names
 
     if not (found := _load(cache, saved, store, files, spool)):
@@ -75,7 +83,7 @@ def open_dataset(source: Source, cache: Store, labelling: Labelling) -> Dataset:
             del members
             if not len(catalog):
                 raise AugpipeError(f"No images found in {store.location}. See docs/sources.md for the layouts.")
-            found = (*build_indexes(catalog, spool, table, classes), dict(catalog.skipped))
+            found = (*build_indexes(catalog, spool, table, classes, labelling.optional), dict(catalog.skipped))
             draft.publish()
         _save(cache, saved, *found)
     splits, notes, skipped = found

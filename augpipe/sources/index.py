@@ -80,10 +80,10 @@ class Index:
         digest = hashlib.sha256(json.dumps([self.classes, self.rejects]).encode())
         used = np.zeros(self.files.total, bool)
         used[self.origins] = True
-        digest.update(self.files.select(used).data)
+        digest.update(self.files.select(used).data.data)
         sizes = (spans["size"] for spans in (self.images, self.captions, self.metadata))
         for column in (*self.members, self.labels, *sizes):
-            digest.update(np.ascontiguousarray(column))
+            digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()[:16]
 
     def bytes_fetched(self) -> int:

@@ -37,7 +37,10 @@ def label_from_tables(
         tables = [(name, decode_text(catalog.read(span), name)) for name, span in small]
     members = catalog.members.finish()
     names = {
-        split: {sample: join(catalog.files.text(catalog.origins[sample]), members.text(sample)) for sample in samples.tolist()}
+        split: {
+            sample: join(catalog.files.text(catalog.origins[sample]), members.text(sample))
+            for sample in samples.tolist()
+        }
         for split, samples in splits.items()
         if tables
     }
@@ -53,14 +56,15 @@ def label_from_tables(
         if other := next((labelled_by[sample] for sample in matches if sample in labelled_by), None):
             raise UsageError(f"Both {other} and {table} list the images. Choose one with --labels.")
         labelled_by |= dict.fromkeys(matches, table)
+        for samples in splits.values():  # a split is labelled by the table or not at all, never in part
+            if not matches.keys().isdisjoint(samples.tolist()):
+                np.frombuffer(catalog.label_codes, np.int32)[samples[~np.isin(samples, list(labelled_by))]] = NO_LABEL
         _apply(catalog, matches, table)
         if matches:
             notes.append(f"Labels come from {table}.")
         if missing := [row for row in rows if not images.find(row.image)]:
             first = missing[0]
             notes.append(f"{table}: {len(missing):,} rows name no image, such as {first.image!r} on line {first.line}.")
-    if given and not labelled_by:
-        raise UsageError(f"No cell of {given[0]} names an image of the source.")
     return len(set(labelled_by.values()))
 
 

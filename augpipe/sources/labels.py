@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from augpipe import limits
 from augpipe.errors import UsageError
+from augpipe.text import readable
 
 LABEL_FIELDS = ("label", "labels", "cls", "class", "class_name", "class_id", "category", "target")
 CAPTION_FIELDS = ("caption", "text")
@@ -23,7 +24,7 @@ class Label(NamedTuple):
 
 def normal(text: str) -> str:
     """macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", readable(text)).strip()
 
 
 def stored_label(value: Any, names: tuple[str, ...] = ()) -> Label | None:

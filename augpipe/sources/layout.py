@@ -43,8 +43,7 @@ def find_splits(places: Collection[Place], source: str) -> dict[Place, tuple[str
             "Give the training part as SOURCE, and the others with --validation and --test."
         )
     return {
-        place: (named[path[0]], place[place.index(path[0]) + 1 :]) if path else None
-        for place, path in paths.items()
+        place: (named[path[0]], place[place.index(path[0]) + 1 :]) if path else None for place, path in paths.items()
     }
 
 

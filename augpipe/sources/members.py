@@ -90,4 +90,4 @@ class Members:
     def of(self, *kinds: Kind) -> Iterator[tuple[str, Span]]:
         names = self.names
         for number in np.flatnonzero(np.isin(np.frombuffer(self._kinds, np.uint8), kinds)):
-            yield names.text(number), Span(*self._spans[3 * number : 3 * number + 3])
+            yield names.text(int(number)), Span(*self._spans[3 * number : 3 * number + 3])

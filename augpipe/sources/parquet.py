@@ -56,7 +56,9 @@ def _add(catalog: Catalog, table: Any, span: Span, within: Within) -> None:
             sample = catalog.add(within.origin, member, place, stored, codes[str(value)])
             if not stored.size:
                 catalog.faults[sample] = "the row holds no image bytes"
-            extra = {column: row[column] for column in rest} | ({"path": picture["path"]} if picture.get("path") else {})
+            extra = {column: row[column] for column in rest} | (
+                {"path": picture["path"]} if picture.get("path") else {}
+            )
             catalog.describe(
                 sample,
                 catalog.spool(str(row[caption]).encode()) if row.get(caption) else NOTHING,

@@ -105,7 +105,9 @@ def _add_container(catalog: Catalog, kind: Kind, span: Span, within: Within) -> 
         unpack = archives.from_zip if kind == Kind.ZIP else archives.from_tar
         for member, inner in unpack(catalog, file, span, name):
             inner_kind = kind_of(member)
-            if inner_kind == Kind.UNKNOWN and starts_like_an_image(catalog.read(inner._replace(size=min(inner.size, 16)))):
+            if inner_kind == Kind.UNKNOWN and starts_like_an_image(
+                catalog.read(inner._replace(size=min(inner.size, 16)))
+            ):
                 inner_kind = Kind.IMAGE
             if inner_kind in (Kind.JUNK, Kind.UNKNOWN):
                 catalog.skipped["other files"] += 1
@@ -143,8 +145,8 @@ def _add_images(catalog: Catalog, members: Members, within: Within, sidecars: di
         used.add(key)
         _attach(catalog, sample, sidecars[key])
     for key in (key for key in sidecars if key not in used):
-        if span := sidecars[key].get("cls"):
-            orphan = catalog.add(*_identify(within, f"{key}.cls", span), place_code(key.rpartition("/")[0]), NOTHING)
+        if label := sidecars[key].get("cls"):
+            orphan = catalog.add(*_identify(within, f"{key}.cls", label), place_code(key.rpartition("/")[0]), NOTHING)
             catalog.faults[orphan] = "a label without an image"
         else:
             catalog.skipped["other files"] += len(sidecars[key])
@@ -158,7 +160,9 @@ def _attach(catalog: Catalog, sample: int, sidecars: dict[str, Span]) -> None:
         return
     try:
         data = catalog.read(span)
-        label = _json_label(json.loads(data), catalog.label_field) if from_json else stored_label(data.decode("utf-8-sig"))
+        label = (
+            _json_label(json.loads(data), catalog.label_field) if from_json else stored_label(data.decode("utf-8-sig"))
+        )
         catalog.label_codes[sample] = catalog.label_code(label)
     except (ValueError, RecursionError) as error:
         catalog.faults[sample] = f"its label cannot be read: {error}"

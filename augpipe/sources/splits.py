@@ -18,11 +18,15 @@ _UNKNOWN = -2
 
 
 def build_indexes(
-    catalog: Catalog, spool: tuple[Store, str], table: tuple[str, str] | None, classes: Sequence[str] | None
+    catalog: Catalog,
+    spool: tuple[Store, str],
+    table: tuple[str, str] | None,
+    classes: Sequence[str] | None,
+    optional: bool,
 ) -> tuple[dict[str, Index], list[str]]:
     """The indexes, and what the user should be told of how the source was read."""
     notes: list[str] = []
-    splits = _label_splits(catalog, table, notes)
+    splits = _label_splits(catalog, table, optional, notes)
     codes, labels = np.frombuffer(catalog.label_codes, np.int32), list(catalog.labels)
     if classes is None:
         in_train = [labels[code] for code in np.unique(codes[splits[layout.TRAIN]]) if code != NO_LABEL]
@@ -70,18 +74,19 @@ def build_indexes(
     return indexes, notes
 
 
-def _label_splits(catalog: Catalog, table: tuple[str, str] | None, notes: list[str]) -> dict[str, np.ndarray]:
+def _label_splits(
+    catalog: Catalog, table: tuple[str, str] | None, optional: bool, notes: list[str]
+) -> dict[str, np.ndarray]:
     """Each split's samples. A table that was asked for comes first, then stored labels, folders, any table."""
     found = layout.find_splits(catalog.places, catalog.store.location)
     places, codes = np.frombuffer(catalog.place_codes, np.int32), np.frombuffer(catalog.label_codes, np.int32)
-    splits = {}
+    splits, by_folder = {}, []
     for split in layout.TRAIN, layout.VALIDATION, layout.TEST:
         paths = {catalog.places[place]: where[1] for place, where in found.items() if where and where[0] == split}
         if paths:
             splits[split] = np.flatnonzero(np.isin(places, list(paths)))
-            if table:
-                codes[splits[split]] = NO_LABEL
-            elif not catalog.label_field and (codes[splits[split]] == NO_LABEL).all():
+            if (codes[splits[split]] == NO_LABEL).all():
+                by_folder.append(split)
                 label_from_folders(catalog, splits[split], paths)
     if strays := len(catalog) - sum(map(len, splits.values())):
         catalog.skipped["images beside the splits"] += strays
@@ -90,7 +95,9 @@ def _label_splits(catalog: Catalog, table: tuple[str, str] | None, notes: list[s
     wanting = {split: samples for split, samples in splits.items() if one_class or (codes[samples] == NO_LABEL).all()}
     used = label_from_tables(catalog, splits if table else wanting, table, notes) if table or wanting else 0
     catalog.skipped["other files"] += max(0, len(catalog.tables) - used)
-    if catalog.label_field and (codes[splits[layout.TRAIN]] == NO_LABEL).all():
+    if table and not (used or optional):
+        raise UsageError(f"No cell of {table[0]} names an image of the source.")
+    if catalog.label_field and layout.TRAIN in by_folder and not (used or optional):
         raise UsageError(f"No sample of {catalog.store.location} has a label in the field {catalog.label_field!r}.")
     return splits
 

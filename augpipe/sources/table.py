@@ -81,7 +81,9 @@ def read_table(text: str, name: str, images: ImageNames, label_field: str | None
     width = max(len(cells) for _, cells in body)
     for line, cells in body:
         if header and any(cells[len(header) :]):
-            raise UsageError(f"{name}, line {line}: more cells than the header has. Put quotes around text with {delimiter!r}.")
+            raise UsageError(
+                f"{name}, line {line}: more cells than the header has. Put quotes around text with {delimiter!r}."
+            )
         cells += [""] * (max(width, len(header)) - len(cells))
     titles = [re.sub(r"\W+", "_", title.casefold()) for title in header] or [""] * width
     # pandas writes its row numbers under an empty title.

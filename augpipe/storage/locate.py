@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeAlias
 from urllib.parse import unquote
 
@@ -86,7 +86,8 @@ def _is_folder(name: str) -> bool:
 
 
 def _common_folder(names: list[str]) -> str:
-    root = os.path.commonprefix(names).rpartition("/")[0]
+    steps = zip(*(name.split("/")[:-1] for name in names))
+    root = "/".join(step[0] for step in takewhile(lambda step: len(set(step)) == 1, steps))
     if root.endswith(":/"):
         raise UsageError("The files of one SOURCE must be in one bucket, or on one server.")
     return root

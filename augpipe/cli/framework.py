@@ -1,0 +1,111 @@
+"""What all commands share: options made from `augpipe.options`, messages, exit statuses, tables."""
+
+import json
+import logging
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from augpipe.errors import AugpipeError, UsageError
+from augpipe.text import readable
+
+_ALIASES = {"validation": ["--val"], "grey": ["--gray"]}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+config_option = click.option("--config", metavar="FILE", help="A TOML file of options; flags override it.")
+sources_argument = click.argument("source", nargs=-1, required=True)
+
+
+class Program(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        log = logging.getLogger("augpipe")
+        log.handlers, log.propagate = [_ToStderr()], False
+        log.setLevel(logging.INFO)
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            raise
+        except (AugpipeError, OSError, MemoryError) as error:
+            failure = click.ClickException(printable(str(error)) or "Out of memory. Lower --workers or --batch-size.")
+            failure.exit_code = 2 if isinstance(error, UsageError) else 1  # type: ignore[misc]
+            raise failure from None
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+            log.handlers, log.propagate = [], True
+            log.setLevel(logging.NOTSET)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)  # as it is now: a progress bar replaces it
+
+
+class _WithOptions(click.Command):
+    """Its flags are made when it is chosen, so that `augpipe --help` does not load pydantic."""
+
+    options_class = ""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        from augpipe import options
+
+        known, flags = {parameter.name for parameter in self.params}, []
+        for name, field in getattr(options, self.options_class).model_fields.items():
+            if name in known:
+                continue
+            flag, default = f"--{name.replace('_', '-')}", field.default
+            if field.annotation is bool:
+                flags.append(
+                    click.Option([f"{flag}/--no-{flag[2:]}", *_ALIASES.get(name, []), name], help=field.description)
+                )
+                continue
+            shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+            help = field.description + ("" if default is None else f" Default: {shown}.")
+            flags.append(click.Option([flag, *_ALIASES.get(name, []), name], metavar=field.title, help=help))
+        self.params += flags
+        rest = super().parse_args(context, args)
+        for name in getattr(options, self.options_class).model_fields:
+            if context.get_parameter_source(name) is ParameterSource.DEFAULT:
+                del context.params[name]  # so that a TOML file's value stands
+        return rest
+
+
+def command_with(options_class: str, name: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
+    """A command that also takes every field of that class in `augpipe.options`."""
+    return click.command(name, cls=type("Command", (_WithOptions,), {"options_class": options_class}))
+
+
+def printable(text: str) -> str:
+    """File names may hold a terminal's escape codes."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], readable(text))
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def say_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    rows = list(rows)
+    numeric = [all(isinstance(row[n], int | float) for row in rows) for n in range(len(header))]
+
+    def shown(cell: object) -> str:
+        return (
+            f"{cell:,}" if isinstance(cell, int) else f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell))
+        )
+
+    cells = [list(header), *([shown(cell) for cell in row] for row in rows)]
+    widths = [max(len(row[n]) for row in cells) for n in range(len(header))]
+    for row in cells:
+        say("  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric)).rstrip())

@@ -1,0 +1,185 @@
+"""`materialize`: from a source to a finished dataset."""
+
+import errno
+import os
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from augpipe import cluster
+from augpipe.concurrency import StageClock
+from augpipe.errors import AugpipeError, UsageError
+from augpipe.job import finish, launch
+from augpipe.job.ranks import Share, find_share
+from augpipe.job.resume import remaining
+from augpipe.job.spec import SplitJob, held_out_job, train_job
+from augpipe.job.state import State
+from augpipe.job.worker import Todo
+from augpipe.kernels.devices import backend_for
+from augpipe.options import JobOptions
+from augpipe.policy import Policy
+from augpipe.policy.pairing import Partners
+from augpipe.progress import log, progress
+from augpipe.render.budget import Budget
+from augpipe.shards.manifest import TRAIN, Manifest
+from augpipe.sources import Labelling, Reject, Source, open_dataset
+from augpipe.sources.dataset import require_samples
+from augpipe.storage import Location, open_store
+from augpipe.text import byte_size
+
+_GO_ON = "Finished shards are kept. To go on without such samples, run again with a higher --max-rejects."
+_SMALLEST_LIKELY = 0.6  # share of the estimate, which is for photographs, that plainer images take
+
+
+@dataclass(frozen=True)
+class Result:
+    out: str
+    complete: bool  # False while other ranks have work left
+    images: int  # written by this run
+    samples: int  # in the whole dataset, once it is complete; likewise the next three
+    shards: int
+    bytes: int
+    rejects: int
+    device: str
+    seconds: float
+    images_per_second: float  # from the first batch's start to the last shard's publication
+    stages: dict[str, float]  # seconds that threads were busy in each
+    bottleneck: str | None
+
+
+def materialize(
+    source: Source, out: Location, *, config: str | os.PathLike[str] | None = None, **options: Any
+) -> Result:
+    """Write augmented WebDataset shards, or finish or repair those begun. docs/materialize.md lists the options."""
+    started, settings = time.perf_counter(), JobOptions.parse(options, config)
+    Policy.load(settings.policy)  # a mistyped one fails before any indexing
+    share, store = find_share(settings.rank, settings.world_size), open_store(out)
+    state, clock = State(store), StageClock()
+    try:
+        with ExitStack() as stack:
+            if settings.executor == "ray":
+                device = launch.ray_device(
+                    stack.enter_context(cluster.connected(settings.ray_address)), settings.device
+                )
+                log.info("Using the %ss of a Ray cluster.", device.upper())
+            else:
+                device = backend_for(settings.device).name
+                log.info("Using the %s.", backend_for(settings.device).description)
+            state.require_ours_or_empty()
+            stack.enter_context(store.writing(str(share)))
+            jobs = _plan(source, settings, device, state)
+            budget = Budget(
+                settings.max_rejects, sum(len(job.index) + len(job.index.rejects) for job in jobs.values()), _GO_ON
+            )
+            budget.spend([reject for job in jobs.values() for reject in job.index.rejects])
+            todo = _take_up(jobs, share, state, budget)
+            images, busy = _run(
+                launch.Assignment(jobs, store, str(share), settings.batch_size), settings, share, todo, budget, clock
+            )
+            manifest = _finish(state, budget)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise AugpipeError(
+            f"Cannot write to {store.location}: {error.strerror}. Finished shards are kept: make room and run again."
+        ) from None
+    stages = {stage: round(seconds, 3) for stage, seconds in sorted(clock.take().items(), key=lambda item: -item[1])}
+    shards = manifest.shards if manifest else []
+    return Result(
+        store.location,
+        manifest is not None,
+        images,
+        sum(shard.count for shard in shards),
+        len(shards),
+        sum(shard.size for shard in shards),
+        len(budget.rejects),
+        device,
+        round(time.perf_counter() - started, 3),
+        round(images / busy, 1),
+        stages,
+        next((stage for stage in stages if stage != "start-up"), None),
+    )
+
+
+def _plan(source: Source, settings: JobOptions, device: str, state: State) -> dict[str, SplitJob]:
+    dataset = open_dataset(source, state.store, Labelling.of(settings))
+    dataset.announce()
+    require_samples(dataset.train, dataset.name)
+    train = train_job(dataset.train, settings, device, dataset.name, dataset.stamp, state.record(TRAIN))
+    held_out = {split: (dataset, index) for split, index in dataset.splits.items() if split != TRAIN}
+    for split, given in ("validation", settings.validation), ("test", settings.test):
+        if given:
+            labelling = Labelling(settings.labels, settings.label_field, dataset.train.classes, optional=True)
+            other = open_dataset(given, state.store, labelling)
+            if len(other.splits) > 1 and split not in other.splits:
+                raise UsageError(f"--{split} must be one split; {other.name} holds {', '.join(other.splits)}.")
+            held_out[split] = other, other.splits.get(split, other.train)
+    jobs = {TRAIN: train}
+    for split, (origin, index) in held_out.items():
+        require_samples(index, f"The {split} split")
+        jobs[split] = held_out_job(split, index, train, origin.name, origin.stamp)
+    if train.pairing:
+        Partners(train.recipe.partner, train.index.labels)  # refuses a rule that cannot be met
+    if all(copy.paired for copy in train.copies):
+        log.warning("Every copy is paired. Training has to end on plain copies; lower --pairing to get some.")
+    return jobs
+
+
+def _take_up(jobs: Mapping[str, SplitJob], share: Share, state: State, budget: Budget) -> Todo:
+    """This rank's tasks that are still to do. The output is claimed only once nothing speaks against the job."""
+    for job in jobs.values():
+        state.require_same(job)
+    tasks = {task: job.id for job in jobs.values() for task in job.tasks}
+    mine = list(tasks)[share.rank :: share.world_size]
+    receipts = state.receipts({task: tasks[task] for task in mine})
+    todo = remaining(jobs, mine, receipts, state)
+    budget.spend([reject for receipt in receipts.values() for reject in receipt.rejects])
+    needed = sum(
+        jobs[task.split].estimated_bytes(jobs[task.split].plan.size(task.number))
+        for task in todo
+        if task not in receipts
+    )
+    if todo:
+        resumed = f", resuming after {len(mine) - len(todo):,} of {len(mine):,} tasks" if len(todo) < len(mine) else ""
+        log.info("Writing about %s%s.", byte_size(needed), resumed)
+    if (free := state.store.free_bytes()) is not None and needed * _SMALLEST_LIKELY > free:
+        raise AugpipeError(
+            f"This job needs about {byte_size(needed)}, and {state.store.location} has {byte_size(free)} free. "
+            "Make room, or lower --copies, --size or --quality."
+        )
+    if free is not None and needed > free:
+        log.warning("Only %s is free. If that runs out, make room and run the command again.", byte_size(free))
+    for job in jobs.values():
+        state.claim(job)
+    return todo
+
+
+def _run(
+    assignment: launch.Assignment, settings: JobOptions, share: Share, todo: Todo, budget: Budget, clock: StageClock
+) -> tuple[int, float]:
+    """The images written, and the seconds that took."""
+    jobs, images, started = assignment.jobs, 0, time.perf_counter()
+    total = sum(jobs[task.split].plan.size(task.number) * len(jobs[task.split].copies) for task in todo)
+    with progress("Writing", total, "images") as advance:
+
+        def report(written: int, rejects: list[Reject]) -> None:
+            nonlocal images
+            images += written
+            advance(written)
+            budget.spend(rejects)
+
+        if todo:
+            launch.run(assignment, settings, share, todo, report, clock)
+    return images, time.perf_counter() - started
+
+
+def _finish(state: State, budget: Budget) -> Manifest | None:
+    if not (assembled := finish.assemble(state)):
+        return None
+    manifest, rejects = assembled
+    budget.spend([reject for _, reject in rejects])
+    if not any(shard.split.startswith(TRAIN) for shard in manifest.shards):
+        raise AugpipeError("None of the images can be read. {}: {}.".format(*rejects[0][1]))
+    return finish.publish(state.store, manifest, rejects)

@@ -1,0 +1,1 @@
+"""Batches for training: from shards, or straight from a source."""

@@ -1,0 +1,33 @@
+"""Which samples each rank sees in an epoch, and in which batches."""
+
+import numpy as np
+
+from augpipe.blobs import offsets
+from augpipe.policy.randomness import key, shuffled
+
+
+def batch_bounds(samples: int, world_size: int, workers: int, batch_size: int, drop_last: bool) -> np.ndarray:
+    """Where each of a rank's batches starts, and then the end. Every rank and worker gets as many."""
+    share = samples // world_size if drop_last else -(-samples // world_size)
+    full = share // (batch_size * workers) * workers
+    bounds = np.arange(full + 1) * batch_size
+    if drop_last or bounds[-1] == share:
+        return bounds
+    rest = max(share - bounds[-1], workers)  # the workers' last batches share it
+    return np.append(bounds, bounds[-1] + rest * np.arange(1, workers + 1) // workers)
+
+
+def epoch_order(positions: np.ndarray, counts: np.ndarray, window: int, epoch_key: np.ndarray) -> np.ndarray:
+    """The samples at ascending `positions`: shards of `counts` in a new order, then shuffled within windows."""
+    total = int(counts.sum())
+    windows = -(-total // window)
+    edges = np.arange(windows + 1) * total // windows
+    mixed = positions % total  # past the end is padding
+    which = np.searchsorted(edges, mixed, "right") - 1
+    for number in np.unique(which).tolist():
+        start, stop, inside = int(edges[number]), int(edges[number + 1]), which == number
+        mixed[inside] = start + shuffled(mixed[inside] - start, stop - start, key(epoch_key, number))
+    shards = shuffled(np.arange(len(counts)), len(counts), epoch_key)
+    starts = offsets(counts[shards])
+    place = np.searchsorted(starts, mixed, "right") - 1
+    return offsets(counts)[shards[place]] + mixed - starts[place]

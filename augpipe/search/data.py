@@ -1,0 +1,137 @@
+"""A bounded, labelled sample of a source, held on the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from augpipe.concurrency import cores, ordered_map
+from augpipe.errors import AugpipeError
+from augpipe.kernels.backend import Backend
+from augpipe.kernels.images import Images
+from augpipe.kernels.portable import Array
+from augpipe.policy import Policy
+from augpipe.policy.draws import PolicyTable
+from augpipe.progress import log, progress
+from augpipe.render import Copy, Recipe, Renderer
+from augpipe.sources import Index
+
+_BATCH = 128
+_FEWEST_A_CLASS = 4
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    backend: Backend
+    pixels: Array  # (images, height, width, 3)
+    labels: np.ndarray
+    groups: np.ndarray
+    classes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[2]
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu" if self.backend.device_id is None else f"cuda:{self.backend.device_id}")
+
+    def subset(self, chosen: np.ndarray) -> "LabelledImages":
+        pixels = self.pixels[self.backend.xp.asarray(chosen)]
+        return LabelledImages(self.backend, pixels, self.labels[chosen], self.groups[chosen], self.classes)
+
+    def augmented(
+        self, chosen: np.ndarray, table: PolicyTable, keys: np.ndarray, sub_policies: np.ndarray | None = None
+    ) -> Images:
+        """The chosen images after materialize's own kernels."""
+        everything = Images.dense(self.pixels)
+        partners = np.zeros(len(chosen), np.int64)
+        if table.needs_partner:
+            partners = (chosen + 1 + (keys % np.uint64(max(len(self) - 1, 1))).astype(np.int64)) % len(self)
+        rows = table.rows(table.draw(keys, sub_policies), *self.size, partners)
+        return self.backend.apply(everything.pick(chosen), rows, everything)
+
+
+def load_images(
+    index: Index, size: tuple[int, int], whole: bool, most: int, backend: Backend, rng: np.random.Generator
+) -> LabelledImages:
+    """At most `most`, as `whole` images or centre crops of `size`."""
+    if (index.labels < 0).any():
+        raise AugpipeError("The source has no labels. See docs/sources.md for how to give them.")
+    samples = np.sort(_stratified(index.labels, most, rng))
+    renderer = Renderer(index, Recipe(Policy.load(None), size, "none" if whole else "center"), backend, _BATCH, False)
+    parts, kept = [], []
+
+    def render(batch: np.ndarray) -> tuple[np.ndarray, list[Array], dict[int, str]]:
+        done = renderer.render(batch, np.arange(len(batch)), [Copy(0)], lambda pixels: pixels)
+        return batch[done.kept], done.outputs, done.rejects
+
+    batches = np.array_split(samples, -(-len(samples) // _BATCH))
+    with progress("Decoding", len(samples), "images") as advance:
+        for good, outputs, rejects in ordered_map(render, batches, cores() if backend.name == "cpu" else 1):
+            parts += outputs
+            kept += good.tolist()
+            advance(len(good) + len(rejects))
+            for sample, reason in rejects.items():
+                log.warning("Left out %s: %s", index.name(sample), reason)
+    if not kept:
+        raise AugpipeError("None of the source's images can be decoded.")
+    groups = index.groups[kept] if len(index.groups) else np.arange(len(kept))
+    return LabelledImages(
+        backend, backend.xp.concatenate(parts), index.labels[kept].astype(np.int64), groups, index.classes
+    )
+
+
+def _stratified(labels: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """In the classes' proportions, but with enough of each to split: of very many classes, only some."""
+    if len(labels) <= most:
+        return np.arange(len(labels))
+    counts = np.bincount(labels)
+    rank = rank_in_class(labels, rng)
+    first = rng.permutation(len(counts))[labels] - len(counts)
+    floor = 2 * _FEWEST_A_CLASS
+    return np.argsort(np.where(rank < floor, first, rank / counts[labels]), kind="stable")[:most]
+
+
+def rank_in_class(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each sample's place in a shuffle of its class."""
+    order = np.lexsort((rng.random(len(labels)), labels))
+    rank = np.empty(len(labels), np.int64)
+    rank[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return rank
+
+
+def searchable(data: LabelledImages) -> LabelledImages:
+    """Without classes too small to split, and renumbered."""
+    pairs = np.unique(np.column_stack([data.labels, data.groups]), axis=0)
+    counts = np.bincount(pairs[:, 0])
+    present, usable = np.flatnonzero(counts), np.flatnonzero(counts >= _FEWEST_A_CLASS)
+    if len(present) < 2:
+        raise AugpipeError(f"The source has one class, {data.classes[present[0]]!r}; a search needs at least two.")
+    chosen = np.flatnonzero(np.isin(data.labels, usable))
+    if len(usable) < len(present):
+        small = np.setdiff1d(present, usable)
+        message = (
+            f"{len(small)} of {len(present)} classes have too few images: a search needs {_FEWEST_A_CLASS} "
+            f"(or as many groups) a class, and {data.classes[small[0]]!r} has {counts[small[0]]}."
+        )
+        if len(usable) < 2 or len(chosen) < len(data) / 2:
+            raise AugpipeError(message)
+        log.warning("%s They are left out.", message)
+    kept = data.subset(chosen)
+    names = [data.classes[label] for label in usable]
+    return LabelledImages(kept.backend, kept.pixels, np.searchsorted(usable, kept.labels), kept.groups, names)
+
+
+def split(data: LabelledImages, fit_share: float, rng: np.random.Generator) -> tuple[LabelledImages, LabelledImages]:
+    """Stratified, with no group on both sides. The held-out part takes classes in turn, so any start is balanced."""
+    _, first, group_of = np.unique(data.groups, return_index=True, return_inverse=True)
+    labels = data.labels[first]
+    counts = np.bincount(labels)[labels]
+    fits = (rank_in_class(labels, rng) < np.clip(np.rint(counts * fit_share), 1, np.maximum(counts - 1, 1)))[group_of]
+    held = np.flatnonzero(~fits)
+    held = held[np.lexsort((rng.random(len(held)), rank_in_class(data.labels[held], rng)))]
+    return data.subset(np.flatnonzero(fits)), data.subset(held)

@@ -1,0 +1,83 @@
+"""Making a model that knows the data's classes and has seen no augmentation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from augpipe.options import ModelOptions
+from augpipe.progress import progress
+from augpipe.search.data import LabelledImages
+from augpipe.search.models import Network
+from augpipe.search.training import Batch, Classifier, outputs, shuffled_batches, train, train_small_net
+
+_BATCH = 64
+_TUNING_EPOCHS, _TUNING_STEPS = 4, (30, 200)
+_SCRATCH_EPOCHS, _SCRATCH_STEPS = 20, (200, 1500)
+_CHECKED = 512
+
+
+def fit(network: Network | None, data: LabelledImages, options: ModelOptions, seed: int) -> tuple[Classifier, str]:
+    """The classifier, and how it was made. No network means one from scratch."""
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+
+    def batches() -> Iterator[Batch]:
+        while True:
+            for chosen in shuffled_batches(len(data), _BATCH, rng):
+                yield data.subset(chosen).pixels, data.labels[chosen]
+
+    def steps(epochs: int, bounds: tuple[int, int]) -> int:
+        return int(np.clip(epochs * len(data) // _BATCH, *bounds)) if options.fit_steps is None else options.fit_steps
+
+    if network is None:
+        total = steps(_SCRATCH_EPOCHS, _SCRATCH_STEPS)
+        with progress("Training", total, "steps") as advance:
+            net = train_small_net(batches(), total, len(data.classes), None, data.device, advance)
+        return net, f"trained from scratch for {total} steps"
+    network.to(data.device)
+    if _knows_the_classes(network, data.subset(rng.permutation(len(data))[: max(_CHECKED, 8 * len(data.classes))])):
+        return network, "used as it is"
+    network.drop_classifier()
+    network.head = _linear_head(outputs(network, data.pixels), data)
+    if not network.ours or not (total := steps(_TUNING_EPOCHS, _TUNING_STEPS)):
+        return network, "given a linear head"
+    network.to(memory_format=torch.channels_last)
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-3 if has_batch_norm else 5e-5, fused=True)
+    with progress("Fine-tuning", total, "steps") as advance:
+        train(network, optimizer, batches(), total, advance)
+    return network, f"fine-tuned for {total} steps"
+
+
+def _knows_the_classes(network: Network, data: LabelledImages) -> bool:
+    """Whether every class's images mostly pick that class's own output. An equal count proves nothing."""
+    if outputs(network, data.pixels[:2]).shape[1] != len(data.classes):
+        return False
+    probabilities = outputs(network, data.pixels).softmax(1).cpu().numpy()
+    sure = probabilities.max(1).mean() > (1 + 1 / len(data.classes)) / 2 * 0.8
+    return bool(sure) and all(
+        probabilities[data.labels == label].mean(0).argmax() == label for label in set(data.labels)
+    )
+
+
+def _linear_head(features: Tensor, data: LabelledImages) -> nn.Linear:
+    centre = features.mean(0)
+    spread = (features - centre).std().clamp_min(1e-6)
+    standard, labels = (features - centre) / spread, torch.as_tensor(data.labels, device=features.device)
+    head = nn.Linear(features.shape[1], len(data.classes), device=features.device)
+    optimizer = torch.optim.LBFGS(head.parameters(), max_iter=60, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = functional.cross_entropy(head(standard), labels) + 1e-2 * head.weight.square().sum()
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    with torch.no_grad():  # fold the standardisation in
+        head.weight.div_(spread)
+        head.bias.sub_(head.weight @ centre)
+    return head

@@ -1,0 +1,71 @@
+"""Strength-matched selection.
+
+The lowest loss of all belongs to doing nothing, so candidates compete only with others that change the
+pixels as much. What survives is as strong as a random policy, and closer to the data.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from augpipe.errors import AugpipeError
+from augpipe.policy import Policy, Step
+from augpipe.policy.policy import SubPolicy
+from augpipe.progress import Advance
+from augpipe.search.probe import Probe, Verdicts
+from augpipe.search.safety import Guard, Sweep
+
+_BINS = 10
+_STRENGTH_IMAGES = 24
+# After this share of the probe images, this share of the way from all candidates to the final quota.
+_RUNGS = ((0.2, 0.5), (0.5, 0.8), (1.0, 1.0))
+
+
+class Candidates(NamedTuple):
+    sub_policies: list[SubPolicy]
+    strength: np.ndarray
+    loss: np.ndarray
+    kept: np.ndarray
+
+
+def draw_candidates(sweeps: Sequence[Sweep], count: int, length: int, rng: np.random.Generator) -> list[SubPolicy]:
+    """Different ops in each, so that two safe turns cannot add up to an unsafe one."""
+    usable = [(sweep.op, span) for sweep in sweeps if (span := sweep.safe_range)]
+    if not usable:
+        raise AugpipeError("Every op that was searched changes the class of these images.")
+
+    def step(choice: int) -> Step:
+        op, span = usable[choice]
+        value = rng.uniform(*span)
+        return Step(op.name, 1.0, float(int(value) if op.name == "Posterize" else round(value, 4)) if op.unit else None)
+
+    return [tuple(map(step, rng.permutation(len(usable))[:length])) for _ in range(count)]
+
+
+def passes_needed(count: int, keep: float, images: int) -> int:
+    alive = [1, *(1 - (1 - keep) * way for _, way in _RUNGS)]
+    shares = np.diff([0, *(share for share, _ in _RUNGS)])
+    return int(count * images * (shares * alive[:-1]).sum())
+
+
+def select(probe: Probe, guard: Guard, pool: list[SubPolicy], keep: float, images: int, advance: Advance) -> Candidates:
+    """By successive halving: the clearly bad are dropped after a few images."""
+    strength = probe.change(Policy(tuple(pool)), np.arange(_STRENGTH_IMAGES), each=True).mean(1)
+    bins = np.array_split(np.argsort(strength, kind="stable"), min(_BINS, len(pool) // 5))
+    seen = Verdicts(*(np.full((len(pool), images), np.nan, kind) for kind in (np.float32,) * 3))
+    alive, done = np.ones(len(pool), bool), 0
+    for share, way in _RUNGS:
+        stop = max(done + 1, round(share * images))
+        contenders = Policy(tuple(pool[number] for number in np.flatnonzero(alive)))
+        for column, values in zip(seen, probe.judge(contenders, np.arange(done, stop), each=True, advance=advance)):
+            column[alive, done:stop] = values
+        done, loss = stop, np.nanmean(seen.loss, 1)
+        if done == images:  # two safe ops can still be unsafe together
+            alive &= guard.keeps_class(seen._replace(right=seen.right == 1))
+        for members in bins:
+            ranked = members[np.lexsort((loss[members], ~alive[members]))]
+            alive[ranked[max(1, round(len(members) * (1 - (1 - keep) * way))) :]] = False
+    if not alive.any():
+        raise AugpipeError("Every candidate changes the class of these images.")
+    return Candidates(pool, strength, loss, alive)

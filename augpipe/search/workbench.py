@@ -1,0 +1,67 @@
+"""The data and model that a search or a scoring works on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from augpipe.errors import AugpipeError
+from augpipe.kernels.backend import Backend
+from augpipe.kernels.devices import backend_for
+from augpipe.options import ModelOptions
+from augpipe.progress import log
+from augpipe.render.recipe import native_size
+from augpipe.search.data import LabelledImages, load_images, searchable, split
+from augpipe.search.fitting import fit
+from augpipe.search.models import Network, load_network
+from augpipe.search.probe import Probe
+from augpipe.sources import Labelling, Source, temporary_dataset
+
+_SCRATCH_SIDE, _USUAL_SIDE = 64, 224
+
+
+def torch_backend(device: str) -> Backend:
+    backend = backend_for(device)
+    if backend.device_id is not None and not torch.cuda.is_available():
+        raise AugpipeError("There is a GPU, but this torch cannot use it. Install a CUDA build, or use --device cpu.")
+    log.info("Using the %s.", backend.description)
+    return backend
+
+
+@dataclass(frozen=True)
+class Workbench:
+    data: LabelledImages
+    network: Network | None
+    options: ModelOptions
+    described: dict[str, object]
+
+    @classmethod
+    def load(cls, source: Source, options: ModelOptions, backend: Backend) -> "Workbench":
+        with temporary_dataset(source, Labelling.of(options)) as dataset:
+            index, native = dataset.train, native_size(dataset.train)
+            network = None if options.model == "scratch" else load_network(options, max(native or (_USUAL_SIDE,)))
+            side = (network.size or _USUAL_SIDE) if network else options.input_size or _SCRATCH_SIDE
+            # Small images are augmented as they will be stored, and enlarged for the model afterwards.
+            size = native if native and max(native) <= side else (side, side)
+            rng = np.random.default_rng(options.seed)
+            data = searchable(load_images(index, size, native is not None, options.max_images, backend, rng))
+        described = {
+            "name": dataset.name,
+            "fingerprint": index.fingerprint(),
+            "images": len(index),
+            "images_used": len(data),
+            "classes": len(data.classes),
+            "size": list(size),
+        }
+        return cls(data, network, options, described)
+
+    def on(self, backend: Backend) -> "Workbench":
+        pixels = backend.xp.asarray(self.data.backend.to_host(self.data.pixels))
+        return replace(self, data=replace(self.data, backend=backend, pixels=pixels))
+
+    def probe(self, fold: int = 0) -> tuple[Probe, str]:
+        """A model fitted on one split, with the rest to score on; and how it was fitted."""
+        seed = self.options.seed + fold
+        fitting, held_out = split(self.data, self.options.fit_share, np.random.default_rng(seed))
+        model, how = fit(self.network.fresh() if self.network else None, fitting, self.options, seed)
+        return Probe(model, held_out, seed), how

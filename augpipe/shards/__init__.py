@@ -1,0 +1,1 @@
+"""The output: encoded images, tar shards, the manifest and outside readers' index files."""

@@ -1,0 +1,105 @@
+"""manifest.json: what a finished dataset holds. docs/output.md describes the format."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from augpipe.errors import AugpipeError
+from augpipe.storage import Store
+from augpipe.storage.store import OWN_FOLDER
+
+FORMAT = 1
+NAME = "manifest.json"
+TRAIN, TRAIN_PAIRED = "train", "train_paired"
+
+# A shard's table: where each sample's image lies, so that `stream` can take samples in any order.
+SAMPLE = np.dtype([("offset", "<i8"), ("size", "<i4"), ("label", "<i4"), ("crc32", "<u4")])
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str
+    split: str
+    copy: int
+    count: int
+    size: int
+    sha256: str
+    idx: Stored  # DALI's index
+    table: Stored
+
+    @property
+    def files(self) -> tuple[Stored, Stored, Stored]:
+        return Stored(self.name, self.size, self.sha256), self.idx, self.table
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Shard":
+        files: dict[str, Any] = {name: Stored(**fields[name]) for name in ("idx", "table")}
+        return cls(**fields | files)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    versions: dict[str, str]
+    source: str
+    options: dict[str, Any]
+    policy: dict[str, Any]
+    classes: list[str]
+    rejects: int
+    shards: list[Shard]
+    files: list[Stored]  # the rejects and the outside readers' files
+
+    def splits(self) -> dict[str, list[Shard]]:
+        splits: dict[str, list[Shard]] = {}
+        for shard in self.shards:
+            splits.setdefault(shard.split, []).append(shard)
+        return splits
+
+    def copies(self, split: str) -> dict[int, list[Shard]]:
+        copies: dict[int, list[Shard]] = {}
+        for shard in self.splits().get(split, []):
+            copies.setdefault(shard.copy, []).append(shard)
+        return copies
+
+    def to_bytes(self) -> bytes:
+        """A line for each entry and each shard."""
+        document = {"format": FORMAT, **asdict(self)}
+        shards = ",\n".join(f"  {json.dumps(shard)}" for shard in document.pop("shards"))
+        head = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in document.items())
+        return f'{{\n{head} "shards": [\n{shards}\n ]\n}}\n'.encode()
+
+    @classmethod
+    def read(cls, store: Store) -> "Manifest":
+        try:
+            document = json.loads(store.read(NAME))
+            if (version := document.pop("format")) != FORMAT:
+                raise AugpipeError(f"{store.location} is in format {version}; this version of augpipe reads {FORMAT}.")
+            shards, files = map(Shard.from_json, document.pop("shards")), document.pop("files")
+            manifest = cls(**document, shards=list(shards), files=[Stored(**file) for file in files])
+        except (FileNotFoundError, NotADirectoryError):
+            if not store.remote and not any(store.walk(OWN_FOLDER)):
+                raise NoDatasetError(f"{store.location} is not an augpipe dataset: it has no {NAME}.") from None
+            raise NoDatasetError(
+                f"{store.location} has no {NAME}, so it is unfinished. Run its materialize command again to finish it."
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise AugpipeError(f"{store.location}/{NAME} is damaged ({error!r}). {REPAIR}") from None
+        for file in (*manifest.files, *(file for shard in manifest.shards for file in shard.files)):
+            if file.name.startswith("/") or ".." in file.name.split("/"):
+                raise AugpipeError(f"{store.location}/{NAME} names a file outside the dataset: {file.name}")
+        return manifest
+
+
+REPAIR = "Run the same materialize command again to repair it."
+
+
+class NoDatasetError(AugpipeError):
+    pass
