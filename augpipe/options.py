@@ -221,6 +221,7 @@ class SearchOptions(ModelOptions):
     length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
     candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
     keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)
+    probability: float = option(0.6, "P", "matched: chance that each op of the policy fires.", gt=0, le=1)
     probe: int | None = option(None, "N", "Images that score a candidate. Default: 40; paper: all held out.", ge=4)
     folds: int = option(5, "K", "paper: splits.", ge=1)
     rounds: int = option(2, "T", "paper: rounds a split.", ge=1)

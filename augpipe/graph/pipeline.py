@@ -42,7 +42,7 @@ class Graph:
         self._operator, self._clock = _Operator(), clock or StageClock()
         self._pipeline: Any = None
         # The CPU saves time on rows and columns that no crop shows; the GPU's decoder is fixed-function.
-        self.decodes_regions = regions and backend.device_id is None
+        self.decodes_regions = regions and backend.name == "cpu"
 
     def run(self, encoded: Sequence[np.ndarray], regions: Any, work: Callable[[list[Array]], T]) -> T:
         """Call `work` on the decoded images, which last only for that call.
@@ -60,7 +60,8 @@ class Graph:
         if len(encoded) > (self._capacity if self._pipeline else 0):
             self._capacity = max(self._capacity, len(encoded))
             with self._clock("start-up"):
-                self._pipeline = self._build()
+                self._pipeline = self.define()
+                self._pipeline.build()
         started = time.perf_counter()
         if not len(encoded):
             return finished_work([])
@@ -87,7 +88,7 @@ class Graph:
         early = self.culprits(encoded[:half], regions[:half], first)
         return early + self.culprits(encoded[half:], regions[half:], first + half)
 
-    def _build(self) -> Any:
+    def define(self) -> Any:
         from nvidia.dali import Pipeline, fn
 
         pipeline = Pipeline(self._capacity, self._threads, self._backend.device_id, prefetch_queue_depth=1)
@@ -107,5 +108,4 @@ class Graph:
                 decoded, function=self._operator, num_outputs=0, batch_processing=True, device=decoded.device
             )
             pipeline.set_outputs(decoded)
-        pipeline.build()
         return pipeline

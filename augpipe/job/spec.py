@@ -66,6 +66,7 @@ class SplitJob:
             "format": self.encoding.format,
             "quality": self.encoding.quality if jpeg else None,
             "subsampling": self.encoding.subsampling if jpeg else None,
+            "encoder": self.encoding.encoder if jpeg else None,
             "shards": self.plan.tasks,
             "seed": recipe.seed,
             "shuffle_run": self.plan.run,
@@ -114,7 +115,7 @@ def train_job(
     native = (earlier["native"] and tuple(earlier["native"])) if earlier else native_size(index)
     recipe = Recipe.resolve(options, native)
     format = options.format or ("png" if max(recipe.size) <= SMALL_SIDE else "jpg")
-    encoding = Encoding(format, options.quality, options.subsampling, options.encoder == "kernels")
+    encoding = Encoding(format, options.quality, options.subsampling, options.encoder)
     copies = [Copy(number, number >= options.copies - options.paired_copies) for number in range(options.copies)]
     if options.shards and options.shards > len(index):
         raise UsageError(f"--shards {options.shards} is more than the source's {len(index):,} samples.")

@@ -75,7 +75,7 @@ class Worker:
         clock: StageClock | None = None,
     ) -> None:
         self._jobs, self._state, self._backend, self._batch_size = jobs, State(store), backend, batch_size
-        on_gpu = backend.device_id is not None
+        on_gpu = backend.name == "gpu"
         window_bytes = max(job.recipe.window(job.pairing) * job.recipe.image_bytes for job in jobs.values())
         self.lanes = max(1, min(_GPU_LANES if on_gpu else threads, _LANES_BYTES // (4 * window_bytes)))
         self._pool = ThreadPoolExecutor(self.lanes, "augpipe-lane")

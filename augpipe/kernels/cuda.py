@@ -57,7 +57,7 @@ _ON_CUDA: dict[Any, Any] = {
 @cache
 def translate(function: Any, device: bool = False) -> Any:
     """The function for `cupyx.jit`, with the portable functions that it calls translated too."""
-    scope = dict(function.__globals__)
+    scope = {**function.__globals__, "abs": cupy.abs}  # it knows the ufunc, not the built-in
     for name in function.__code__.co_names:
         callee = scope.get(name)
         if isinstance(callee, FunctionType) and (callee in portable.PORTABLE or callee in _ON_CUDA):

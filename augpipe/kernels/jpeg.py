@@ -32,8 +32,8 @@ _ZIGZAG = np.argsort(np.lexsort((np.where((_ROW + _COLUMN) % 2, _ROW, _COLUMN), 
 def libjpeg(image: np.ndarray, quality: int, subsampling: str) -> bytes:
     """One (height, width, 1 or 3) image through libjpeg-turbo."""
     if image.shape[2] == 1:
-        return simplejpeg.encode_jpeg(image, quality, "GRAY", "Gray", fastdct=False)
-    return simplejpeg.encode_jpeg(image, quality, "RGB", subsampling, fastdct=False)
+        return simplejpeg.encode_jpeg(image, quality, "GRAY", "Gray")
+    return simplejpeg.encode_jpeg(image, quality, "RGB", subsampling)
 
 
 class _Tables(NamedTuple):
@@ -63,7 +63,7 @@ def _tables(shape: tuple[int, int, int], quality: int, subsampling: str) -> _Tab
 
 
 def encode_jpeg(backend: Backend, pixels: Array, quality: int, subsampling: str) -> Blobs:
-    """The same bytes as `libjpeg` gives for each image."""
+    """For each image, the bytes that libjpeg-turbo gives with its accurate DCT, as Pillow uses it."""
     xp, (count, height, width, channels) = backend.xp, pixels.shape
     tables = _tables((height, width, channels), quality, subsampling)
     header, steps, codes, basis, zigzag = map(xp.asarray, (*tables, _BASIS, _ZIGZAG))

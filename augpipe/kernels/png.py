@@ -191,12 +191,13 @@ def _by_count(counts: Array) -> Array:
 def _codes(lengths: Array) -> Array:
     """Canonical, and reversed, as deflate sends a code's top bit first."""
     following, codes = np.zeros(_LONGEST_CODE + 2, np.int64), np.zeros(_SYMBOLS, np.int64)
-    for length in lengths:
-        following[length + 1] += length > 0
-    for length in range(1, _LONGEST_CODE + 1):
-        following[length] = (following[length - 1] + following[length]) << 1
     for symbol in range(_SYMBOLS):
-        if length := lengths[symbol]:
+        following[lengths[symbol] + 1] += lengths[symbol] > 0
+    for bits in range(1, _LONGEST_CODE + 1):
+        following[bits] = (following[bits - 1] + following[bits]) << 1
+    for symbol in range(_SYMBOLS):
+        length = lengths[symbol]
+        if length:
             code = following[length]
             following[length] += 1
             codes[symbol] = (_REVERSED[code & 255] << 8 | _REVERSED[code >> 8]) >> (16 - length)

@@ -144,7 +144,7 @@ class Loader:
             backend = backend_for(self.options.device)
             sharing = processes * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             threads = self.options.threads or max(1, cores() // sharing)
-            on_gpu = backend.device_id is not None
+            on_gpu = backend.name == "gpu"
             lanes = _MOST_LANES["gpu"] if on_gpu else self.options.threads or min(threads, _MOST_LANES["cpu"])
             load = self._feed.start(
                 backend, Crew(min(threads, 8) if on_gpu else 1), partial(_finish, backend, self.options)

@@ -49,7 +49,7 @@ def _read(path: Path, name: str) -> Policy:
     def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
-            if fields.setdefault(key, value) != value:
+            if fields.setdefault(key, value) not in [value]:  # by identity too, for NaN
                 raise UsageError(f"{name}: one object gives {_shown(key)} two different values.")
         return fields
 

@@ -26,7 +26,7 @@ _SWEEP_PER_PROBE_IMAGE = 2.5
 _FEEBLE = 0.6  # of a random policy's strength
 
 _SETTINGS = {
-    "matched": {"length", "candidates", "keep", "probe"},
+    "matched": {"length", "candidates", "keep", "probability", "probe"},
     "paper": {"length", "probe", "folds", "rounds", "trials", "top", "sub_policies", "objective"},
 }
 
@@ -79,6 +79,9 @@ def search_policy(
             )
             with progress("Scoring", matched.passes_needed(len(pool), settings.keep, images), "images") as advance:
                 candidates = matched.select(probe, guard, pool, settings.keep, images, advance)
+            # Scored with every op firing, which tells candidates apart with the fewest images.
+            softened = [tuple(step._replace(p=settings.probability) for step in steps) for steps in pool]
+            candidates = candidates._replace(sub_policies=softened)
         else:
             candidates = _paper(bench, probe, ops, settings, journal, about)
 

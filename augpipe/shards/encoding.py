@@ -15,11 +15,11 @@ class Encoding:
     format: str
     quality: int = 90
     subsampling: str = "420"
-    in_kernels: bool = False  # changes no byte
+    encoder: str = "libjpeg"
 
     def encode(self, pixels: Array, backend: Backend, crew: Crew) -> list[Blobs]:
         """In order, in one or more parts."""
-        if self.format == "jpg" and self.in_kernels:
+        if self.format == "jpg" and self.encoder == "kernels":
             return [encode_jpeg(backend, pixels, self.quality, self.subsampling)]
         images = backend.to_host(pixels)
 

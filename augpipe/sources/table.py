@@ -102,7 +102,7 @@ def read_table(text: str, name: str, images: ImageNames, label_field: str | None
             {header[c]: cells[c] for c in candidates if c != label and header},
         )
         for line, cells in body
-        if cells[image] and cells[: len(header)] != header
+        if cells[image] and not (header and cells[: len(header)] == header)
     ]
 
 

@@ -55,7 +55,7 @@ def find(source: Location | Sequence[Location]) -> tuple[Store, Iterable[Entry]]
     if len(names) == 1 and _is_folder(names[0]):
         store = open_store(names[0])
         return store, store.walk()
-    root = _common_folder([name if os.path.exists(name) else re.split(r"[*?[]", name)[0] for name in names])
+    root = _common_folder([_before_wildcards(name) for name in names])
     store = open_store(root or "/")
     found = {entry for name in names for entry in _matches(store, name[len(root) + 1 :])}
     return store, sorted(found)
@@ -83,6 +83,12 @@ def _is_folder(name: str) -> bool:
     if re.search(r"[*?[]", name):
         return False
     return not last or folder.endswith(":/") or not open_store(folder).entry(last)
+
+
+def _before_wildcards(name: str) -> str:
+    """Brackets in the names of folders that exist are not wildcards."""
+    wildcards = (match.start() for match in re.finditer(r"[*?[]", name))
+    return name[: next((at for at in wildcards if not os.path.exists(name[:at] + name[at:].split("/")[0])), None)]
 
 
 def _common_folder(names: list[str]) -> str:

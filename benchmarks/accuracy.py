@@ -1,0 +1,110 @@
+"""Does the searched policy train a better model? Test error of `augpipe evaluate`'s network, by policy.
+
+python benchmarks/accuracy.py DATA [cifar10 gtsrb fashion imagenette] [--epochs N] [--json FILE]
+"""
+
+import argparse
+import gzip
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import augpipe
+from augpipe.policy import Policy, Step
+from augpipe.policy.ops import PAPER_OPS
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+FIRST_SEED = 1  # the search's settings were chosen with training seed 100, on validation data
+
+
+def cifar10(data):
+    """3,000 of the test images were that validation data, and are left out."""
+    test, rest = np.load(data / "cifar10/test.npz"), np.random.default_rng(0).permutation(8000)[3000:]
+    held_out = {"images": test["images"][rest], "labels": test["labels"][rest], "classes": test["classes"]}
+    return dict(np.load(data / "cifar10/train.npz")), held_out
+
+
+def gtsrb(data):
+    return dict(np.load(data / "gtsrb/train.npz")), dict(np.load(data / "gtsrb/test.npz"))
+
+
+def fashion(data):
+    def part(name, count):
+        images, labels = (
+            gzip.decompress((FASHION / f"{name}-{kind}-ubyte.gz").read_bytes())
+            for kind in ("images-idx3", "labels-idx1")
+        )
+        pixels = np.frombuffer(images, np.uint8, offset=16).reshape(-1, 28, 28)
+        return {"images": pixels[:count], "labels": np.frombuffer(labels, np.uint8, offset=8)[:count]}
+
+    return part("train", 4000), part("t10k", 10_000)
+
+
+def imagenette(data):
+    paths = sorted(data.glob("imagenette/*/*"))
+    images = np.stack([Image.open(path).convert("RGB") for path in paths])
+    labels, test = (
+        np.unique([path.parent.name for path in paths], return_inverse=True)[1],
+        np.arange(len(paths)) % 10 < 3,
+    )
+    return tuple({"images": images[part], "labels": labels[part]} for part in (~test, test))
+
+
+DATASETS = {load.__name__: load for load in (cifar10, gtsrb, fashion, imagenette)}
+
+
+def random_policy(probability):
+    """What the search starts from, before it narrows the ranges or scores anything."""
+    rng, ops = np.random.default_rng(0), PAPER_OPS[:-1]
+    pairs = ([ops[n] for n in rng.permutation(len(ops))[:2]] for _ in range(1500))
+    steps = (
+        tuple(Step(op.name, probability, rng.uniform(*op.wide) if op.unit else None) for op in pair) for pair in pairs
+    )
+    return Policy(tuple(steps), "random")
+
+
+def measure(name, args, folder):
+    train, test = folder / f"{name}.npz", folder / f"{name}-held-out.npz"
+    for path, arrays in zip((train, test), DATASETS[name](args.data)):
+        np.savez(path, **arrays)
+    started = time.perf_counter()
+    searched = augpipe.search_policy(train)
+    seconds = time.perf_counter() - started
+    published = Policy.load(
+        args.data / f"policies/fast-autoaugment-{'imagenet' if name == 'imagenette' else 'cifar10'}.json"
+    )
+    arms = {"searched": searched, "published": published, "trivialaugment": Policy.load("trivialaugment")}
+    arms["random"] = random_policy(searched.about["settings"]["probability"])
+    if name == "cifar10":
+        arms["searched from scratch"] = augpipe.search_policy(train, model="scratch")
+    named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items()]
+    training = {
+        "seeds": args.seeds,
+        "seed": FIRST_SEED,
+        "epochs": args.epochs,
+        "batch_size": 64,
+        "flip": name != "gtsrb",
+    }
+    outcomes = augpipe.evaluate(train, test, named, **training)
+    print(f"{name}: search {seconds:.0f} s, {args.epochs} epochs")
+    for outcome in outcomes:
+        print(f"  {outcome.arm:22} {outcome.mean:6.2f} +/- {outcome.spread:.2f}  {outcome.errors}", flush=True)
+    return {"search_seconds": seconds, "epochs": args.epochs, "errors": dict(outcomes)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("datasets", nargs="*", default=list(DATASETS))
+    parser.add_argument("--epochs", type=int, default=150)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--json", type=Path)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        results = {name: measure(name, args, Path(folder)) for name in args.datasets}
+    if args.json:
+        args.json.write_text(json.dumps(results, indent=1))

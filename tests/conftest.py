@@ -1,0 +1,84 @@
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Numba's cache notices a change to a loop's own file, but not to the arithmetic that it inlines.
+_sources = b"".join(
+    path.read_bytes()
+    for path in sorted(Path(__file__).parents[1].glob("augpipe/[kprs]*/*.py"))
+    if b"kernels.portable" in path.read_bytes() or path.parent.name in ("kernels", "policy")
+)
+os.environ.setdefault(
+    "NUMBA_CACHE_DIR",
+    f"{tempfile.gettempdir()}/augpipe-tests-{os.getuid()}-{hashlib.sha256(_sources).hexdigest()[:12]}",
+)
+for _variable in [
+    name for name in os.environ if name.startswith(("SLURM_", "AWS_")) or name in ("RANK", "RAY_ADDRESS")
+]:
+    del os.environ[_variable]
+
+from hypothesis import settings  # noqa: E402
+
+import helpers  # noqa: E402
+from augpipe.kernels import devices  # noqa: E402
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not devices.gpu_present():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "cuda-on-host", GPU])
+def backend(request):
+    if request.param == "cuda-on-host":
+        return request.getfixturevalue("host_cuda")
+    return devices.backend_for(request.param)
+
+
+@pytest.fixture(scope="session")
+def host_cuda():
+    import shutil
+
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    from host_cuda import HostCuda
+
+    return HostCuda()
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch, host_cuda):
+    """Makes device="gpu" take the GPU's path through the job, with the CUDA kernels on the host."""
+    import cupy
+
+    monkeypatch.setattr(devices, "gpu_present", lambda: True)
+    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 13000)
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)
+    monkeypatch.setattr(devices, "_gpu", lambda device_id: host_cuda)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """60 JPEGs of different sizes in three class folders. Read only."""
+    return helpers.class_folders(tmp_path_factory.mktemp("photos") / "photos", 60)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real datasets that AUGPIPE_DATA names."""
+    if not os.environ.get("AUGPIPE_DATA"):
+        pytest.skip("AUGPIPE_DATA is not set")
+    return Path(os.environ["AUGPIPE_DATA"])

@@ -1,0 +1,270 @@
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+import augpipe
+from augpipe import AugpipeError, Policy, UsageError
+from augpipe.policy import OPS, Step
+from helpers import AUGPIPE, ROOT, cli, wait_for
+
+torch = pytest.importorskip("torch")
+timm = pytest.importorskip("timm")
+
+QUICK = {"model": "scratch", "fit_steps": 120, "candidates": 300, "probe": 20}
+TINY = {"fit_steps": 2, "input_size": 32, "max_images": 40}
+
+
+def arrows(count, seed=0):
+    """The class is where an arrow points; its colour means nothing."""
+    rng, labels = np.random.default_rng(seed), np.arange(count) % 4
+    y, x = np.mgrid[:24, :24] - 11.5
+    images = []
+    for label in labels:
+        along = (x + 1j * y + complex(*rng.normal(0, 1, 2))) * np.exp(-1j * (label * np.pi / 2 + rng.normal(0, 0.08)))
+        shape = (np.abs(along.imag) < (9 - along.real) * 0.3) & (along.real > -9)
+        images.append(
+            np.where(shape[..., None], rng.integers(150, 256, 3), rng.integers(0, 90, 3))
+            + rng.normal(0, 5, (24, 24, 3))
+        )
+    return {"images": np.clip(images, 0, 255).astype(np.uint8), "labels": labels}
+
+
+def tints(count, seed=0):
+    """The class is the colour, and inverting one gives another."""
+    rng, labels = np.random.default_rng(seed), np.arange(count) % 4
+    colours = np.array([[200, 55, 55], [55, 200, 200], [55, 55, 200], [200, 200, 55]])
+    return {
+        "images": np.clip(colours[labels][:, None, None] + rng.normal(0, 15, (count, 16, 16, 3)), 0, 255).astype(
+            np.uint8
+        ),
+        "labels": labels,
+    }
+
+
+@pytest.fixture(scope="module")
+def sets(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sets")
+    for name, arrays in {"arrows": arrows(400), "arrows-test": arrows(200, 1), "tints": tints(300)}.items():
+        np.savez(root / name, **arrays)
+    return root
+
+
+def mean_colour(x):
+    return x.mean((2, 3)).cpu().numpy()
+
+
+def values(policy, op):
+    return [step.value for steps in policy.sub_policies for step in steps if step.op == op]
+
+
+def test_orientation_is_kept_where_it_is_the_class(sets, tmp_path, device):
+    policy = augpipe.search_policy(sets / "arrows.npz", tmp_path / "p.json", device=device, **QUICK)
+    assert 0 < max(values(policy, "Rotate")) <= 45
+    scores = policy.about["scores"]
+    assert scores["policy"]["loss"] < scores["random"]["loss"]
+    assert scores["policy"]["strength"] > 0.85 * scores["random"]["strength"]
+    saved = Policy.load(tmp_path / "p.json")
+    assert saved == policy and (
+        saved.about["method"],
+        saved.about["seed"],
+        saved.about["data"]["name"],
+        saved.about["model"]["name"],
+    ) == ("matched", 0, "arrows.npz", "scratch")
+    assert "<svg" in (tmp_path / "p.html").read_text()
+
+
+def test_colour_is_kept_where_it_is_the_class_and_a_seed_repeats(sets):
+    policy = augpipe.search_policy(sets / "tints.npz", **QUICK)
+    assert not policy.uses("Invert") and not policy.uses("Equalize")
+    assert min(values(policy, "Solarize")) > 150 and min(values(policy, "Color")) > 0.1
+    assert max(values(policy, "Rotate")) > 60
+    assert (
+        augpipe.search_policy(sets / "tints.npz", **QUICK)
+        == policy
+        != augpipe.search_policy(sets / "tints.npz", seed=1, **QUICK)
+    )
+
+
+def test_scores_are_the_models_loss_and_the_pixels_change(sets):
+    from augpipe.kernels.devices import CPU
+    from augpipe.options import ModelOptions
+    from augpipe.search.workbench import Workbench
+
+    weights = 4 * torch.tensor([[1.0, -1, -1], [-1, 1, 1], [-1, -1, 1], [1, 1, -1]])
+    options = {"model": lambda x: x.mean((2, 3)) @ weights.T, "mean": (0.5,) * 3, "std": (0.5,) * 3, "device": "cpu"}
+    half = Policy(((Step("Invert", 0.5),),), "half")
+    none, inverted, mixed = augpipe.score_policies(sets / "tints.npz", [Policy(((Step("Invert"),),)), half], **options)
+    held_out = Workbench.load(sets / "tints.npz", ModelOptions.parse(options), CPU).probe()[0].data
+    logits = torch.tensor((255 - held_out.pixels).mean((1, 2)) / 127.5 - 1).float() @ weights.T
+    assert inverted.loss == pytest.approx(
+        torch.nn.functional.cross_entropy(logits, torch.tensor(held_out.labels)).item(), abs=1e-3
+    )
+    assert inverted.strength == pytest.approx(
+        np.sqrt(((255 - 2.0 * held_out.pixels) ** 2).mean((1, 2, 3))).mean(), abs=0.01
+    )
+    assert (none.strength, none.untouched, none.accuracy, inverted.untouched, inverted.accuracy) == (0, 1, 1, 0, 0)
+    assert mixed.untouched == pytest.approx(0.5, abs=0.06)
+
+    swapped = options | {"model": lambda x: x.mean((2, 3)) @ weights[[1, 0, 2, 3]].T}
+    assert augpipe.score_policies(sets / "tints.npz", [], **swapped)[0].accuracy == 1
+
+
+def test_splits_are_stratified_and_keep_groups_together():
+    from augpipe.kernels.devices import CPU
+    from augpipe.search.data import LabelledImages, split
+
+    groups = np.arange(600) // 3
+    data = LabelledImages(CPU, np.zeros((600, 1, 1, 3), np.uint8), (groups >= 50).astype(int), groups, ["a", "b"])
+    fitting, held_out = split(data, 0.6, np.random.default_rng(0))
+    assert np.bincount(fitting.labels).tolist() == [90, 270] and np.bincount(held_out.labels).tolist() == [60, 180]
+    assert not set(fitting.groups) & set(held_out.groups) and held_out.labels[:20].sum() == 10
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"), [([0] * 20, "one class"), (list(range(20)), "too few images"), ([-1] * 20, "no labels")]
+)
+def test_data_that_cannot_be_searched_gets_a_clear_message(tmp_path, labels, message):
+    np.savez(tmp_path / "a.npz", images=tints(20)["images"], labels=labels)
+    with pytest.raises(AugpipeError, match=message):
+        augpipe.search_policy(tmp_path / "a.npz", model="scratch")
+
+
+PAPER = {
+    "method": "paper",
+    "model": mean_colour,
+    "folds": 2,
+    "rounds": 2,
+    "trials": 14,
+    "top": 3,
+    "sub_policies": 2,
+    "probe": 24,
+}
+
+
+@pytest.mark.parametrize("objective", ["loss", "reward"])
+def test_the_paper_method_returns_the_union_of_the_best_trials(sets, tmp_path, monkeypatch, objective):
+    from augpipe.search import paper
+
+    trials, add = [], paper.Journal.add
+    monkeypatch.setattr(paper.Journal, "add", lambda journal, trial: (trials.append(trial), add(journal, trial)))
+    policy = augpipe.search_policy(sets / "tints.npz", tmp_path / "p.json", objective=objective, **PAPER)
+    best = [
+        trial for start in range(0, 56, 14) for trial in sorted(trials[start : start + 14], key=lambda t: t.cost)[:3]
+    ]
+    assert len(trials) == 56 and set(policy.sub_policies) == {
+        steps for trial in best for steps in trial.policy.sub_policies
+    }
+    assert len(policy) == 24 and sorted(os.listdir(tmp_path)) == ["p.html", "p.json"]
+    for step in (step for steps in policy.sub_policies for step in steps if step.value is not None):
+        assert OPS[step.op].paper[0] <= step.value <= OPS[step.op].paper[1]
+
+
+def test_the_paper_method_says_when_it_found_next_to_nothing(sets, tmp_path):
+    options = PAPER | {"folds": 1, "rounds": 1, "trials": 60, "sub_policies": 1, "ops": ["Invert", "Sharpness"]}
+    augpipe.search_policy(sets / "tints.npz", tmp_path / "p.json", **options)
+    assert "close to doing nothing" in (tmp_path / "p.html").read_text()
+
+
+def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
+    options = {
+        "method": "paper",
+        "model": "scratch",
+        "fit_steps": 10,
+        "folds": 2,
+        "rounds": 1,
+        "trials": 30,
+        "probe": 8,
+    }
+    flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    study, out = tmp_path / "p.json.study", tmp_path / "p.json"
+    job = subprocess.Popen([*AUGPIPE, "search", sets / "tints.npz", "--out", out, *flags], stderr=subprocess.DEVNULL)
+    wait_for(lambda: study.exists() and study.read_text().count("\n") > 15)
+    job.kill()
+    job.wait()
+    study.write_text(study.read_text() + '[0, 0, {"0 0 op')
+    with pytest.raises(UsageError, match="trials was 30, is 31"):
+        augpipe.search_policy(sets / "tints.npz", out, **options | {"trials": 31})
+    assert augpipe.search_policy(sets / "tints.npz", out, **options) == augpipe.search_policy(
+        sets / "tints.npz", **options
+    )
+
+
+def test_the_paper_method_gives_the_same_policy_on_ray(sets):
+    pytest.importorskip("ray")
+    options = PAPER | {"model": torch.nn.AdaptiveAvgPool2d(1), "rounds": 1, "trials": 6}
+    assert augpipe.search_policy(sets / "tints.npz", executor="ray", **options) == augpipe.search_policy(
+        sets / "tints.npz", **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("timm/resnet18.a1_in1k", 64), ("resnet18.a1_in1k", 224), ("microsoft/resnet-50", 224)]
+)
+def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name, size):
+    from augpipe.options import ModelOptions
+    from augpipe.search.models import load_network
+
+    try:
+        network = load_network(ModelOptions.parse({"model": name}), 32)
+    except AugpipeError:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip("cannot reach the model hub")
+    assert network.size == size and np.allclose(network.normalisation, [(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
+    assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 0})[0].accuracy > 0.9
+    assert np.isfinite(augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY)[0].loss)
+
+
+def test_checkpoints_and_exports_load_and_pickled_code_does_not_run(sets, tmp_path):
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    model = timm.create_model("resnet10t", num_classes=7).eval()
+    torch.save(
+        {"state_dict": {f"module.{key}": value for key, value in model.state_dict().items()}}, tmp_path / "a.pth"
+    )
+    save_file(model.state_dict(), tmp_path / "a.safetensors")
+    torch.onnx.export(model, (torch.zeros(3, 3, 32, 32),), tmp_path / "a.onnx")
+    for name in "a.pth", "a.safetensors", "a.onnx":
+        options = TINY | {"model": tmp_path / name, "architecture": "resnet10t", "fit_steps": 0}
+        assert augpipe.score_policies(sets / "tints.npz", [], **options)[0].accuracy > 0.9
+
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"state_dict": MakesAFolder()}, tmp_path / "b.pth")
+    with pytest.raises(UsageError, match="could run code"):
+        augpipe.score_policies(sets / "tints.npz", [], model=tmp_path / "b.pth", architecture="resnet10t")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_evaluate_tells_a_harmful_policy_from_none(sets, tmp_path):
+    Policy(((Step("Rotate", 1, 180),),)).save(harmful := tmp_path / "upside-down.json")
+    augpipe.materialize(sets / "arrows.npz", tmp_path / "stored", policy=harmful, copies=2)
+    flags = ["--seeds", 2, "--epochs", 12, "--width", 8, "--batch-size", 40, "--copies", 4, "--pairing", 0.5, "--json"]
+    done = cli(
+        "evaluate",
+        sets / "arrows.npz",
+        sets / "arrows-test.npz",
+        "--policy",
+        harmful,
+        "--dataset",
+        tmp_path / "stored",
+        *flags,
+    )
+    arms = {arm["arm"]: arm for arm in json.loads(done.stdout)}
+    assert list(arms) == ["none", "none + pairing", "upside-down.json", "upside-down.json + pairing", "stored"]
+    assert [arm["mean"] > 50 for arm in arms.values()] == [False, False, True, True, True]
+    assert arms["none"]["mean"] < 10 and all(len(arm["errors"]) == 2 for arm in arms.values())
+
+
+def test_the_commands_print_scores_and_the_papers_job_runs(sets, tmp_path):
+    table = cli("score", sets / "tints.npz", "--policy", "randaugment", "--model", "scratch", "--fit-steps", 5).stdout
+    assert [line.split()[0] for line in table.splitlines()] == ["Policy", "none", "randaugment"]
+    flags = ["--model", "scratch", "--fit-steps", 5, "--folds", 1, "--trials", 11, "--probe", 8]
+    cli("search", sets / "tints.npz", "--config", ROOT / "pipelines/fast-autoaugment-search.toml", *flags, cwd=tmp_path)
+    assert len(Policy.load(tmp_path / "policy.json")) == 100
