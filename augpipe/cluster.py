@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,13 +14,17 @@ from augpipe.errors import AugpipeError, needs_extra
 def connected(address: str | None) -> Iterator[Any]:
     """The `ray` module: the caller's own session if it has one, else the cluster at `address` or a new one."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    address = address or os.environ.get("RAY_ADDRESS")
+    if not address and "ray" not in sys.modules:
+        # Despite its name, this keeps a Ray of our own on loopback. Whoever reaches its ports can run code.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     with needs_extra("ray"):
         import ray
     ours = not ray.is_initialized()
     if ours:
-        address = address or os.environ.get("RAY_ADDRESS")
+        settings = {} if address else {"include_dashboard": False}
         try:
-            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **_settings(address))
+            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **settings)
         except ConnectionError as error:
             raise AugpipeError(f"No Ray cluster answers at {address}: {error}") from None
     try:
@@ -31,8 +36,3 @@ def connected(address: str | None) -> Iterator[Any]:
     finally:
         if ours:
             ray.shutdown()
-
-
-def _settings(address: str | None) -> dict[str, Any]:
-    # A Ray of our own listens on loopback alone: anyone who reaches its ports can run code.
-    return {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}

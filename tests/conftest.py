@@ -19,6 +19,7 @@ for _variable in [
     name for name in os.environ if name.startswith(("SLURM_", "AWS_")) or name in ("RANK", "RAY_ADDRESS")
 ]:
     del os.environ[_variable]
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # Ray stays on loopback
 
 from hypothesis import settings  # noqa: E402
 
@@ -82,3 +83,11 @@ def data():
     if not os.environ.get("AUGPIPE_DATA"):
         pytest.skip("AUGPIPE_DATA is not set")
     return Path(os.environ["AUGPIPE_DATA"])
+
+
+@pytest.fixture
+def ray(tmp_path_factory, monkeypatch):
+    """Without this file, a starting Ray asks the clouds' metadata addresses where it is, even with statistics off."""
+    home = helpers.write_tree(tmp_path_factory.mktemp("home"), {"ray_bootstrap_config.yaml": "{}"})
+    monkeypatch.setenv("HOME", str(home))
+    return pytest.importorskip("ray")

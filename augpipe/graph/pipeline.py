@@ -1,6 +1,9 @@
 """One DALI graph for both devices: decode each image once, then run a fused operator on the batch."""
 
+import os
+import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -12,6 +15,26 @@ from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 
 T = TypeVar("T")
+
+
+# A forked child has none of a pipeline's threads, and would wait for them for ever as it freed it.
+# So the pipelines are held across a fork, and the child never lets go.
+_pipelines: weakref.WeakSet[Any] = weakref.WeakSet()
+_held: list[list[Any]] = []
+_registering = threading.Lock()
+
+
+def _hold() -> None:
+    _registering.acquire()
+    _held.append(list(_pipelines))
+
+
+def _release_in_parent() -> None:
+    _held.pop()
+    _registering.release()
+
+
+os.register_at_fork(before=_hold, after_in_parent=_release_in_parent, after_in_child=_registering.release)
 
 
 class DecodeError(Exception):
@@ -61,6 +84,8 @@ class Graph:
             self._capacity = max(self._capacity, len(encoded))
             with self._clock("start-up"):
                 self._pipeline = self.define()
+                with _registering:
+                    _pipelines.add(self._pipeline)
                 self._pipeline.build()
         started = time.perf_counter()
         if not len(encoded):

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
@@ -24,7 +24,8 @@ from augpipe.shards.manifest import TRAIN, Stored
 from augpipe.sources import Reject
 from augpipe.storage import Store
 
-_RAY_RETRIES = 3
+_RAY_RESTARTS = 3
+_TRIES_A_LOST_WORKER = 40  # a second apart: longer than Ray takes to notice a dead node
 _CORES_AN_ACTOR = 8
 _CORES_A_PROCESS = 16  # past this, threads queue for the GIL
 _PATIENCE_S = 60
@@ -127,7 +128,7 @@ def run_on_ray(
     report: Report,
     clock: StageClock,
 ) -> None:
-    """An actor for each GPU, or for each share of cores. Ray restarts a lost one and retries its task."""
+    """An actor for each GPU, or for each share of cores. Ray restarts a lost one."""
     with cluster.connected(None) as ray:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if device == "gpu":
@@ -138,7 +139,7 @@ def run_on_ray(
             counts = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
             share = max(1, min(threads or _CORES_AN_ACTOR, sum(counts) // (actors or 1), *counts))
             needs, room = {"num_cpus": share}, sum(count // share for count in counts)
-        kind = ray.remote(max_restarts=_RAY_RETRIES, max_task_retries=_RAY_RETRIES, **needs)(RemoteWorker)
+        kind = ray.remote(max_restarts=_RAY_RESTARTS, **needs)(RemoteWorker)
         shared = ray.put(assignment)
         handles = [kind.remote(shared, device, threads or share) for _ in range(min(actors or room, room, len(todo)))]
 
@@ -146,20 +147,23 @@ def run_on_ray(
             return handle.run.remote(task, healthy).future()
 
         try:
-            _deal([partial(start, handle) for handle in handles], todo, report, clock)
+            _deal([partial(start, handle) for handle in handles], todo, report, clock, (ray.exceptions.RayActorError,))
         finally:
             for handle in handles:
                 ray.kill(handle)
 
 
-def _deal(idle: list[Start], todo: Todo, report: Report, clock: StageClock) -> None:
-    """Give each free worker the next task.
+def _deal(
+    idle: list[Start], todo: Todo, report: Report, clock: StageClock, lost: tuple[type[Exception], ...] = ()
+) -> None:
+    """Give each free worker the next task. One that is `lost` hands its task back, and is tried again later.
 
-    A Ray actor whose node has gone holds its task until there is room for it again. So when nothing
-    else is left, an idle worker runs a slow task too; both would write the same bytes.
+    A Ray actor with nowhere to run holds its task without failing. So when nothing else is left, an idle
+    worker runs a slow task too; both would write the same bytes.
     """
     waiting, unfinished = deque(todo), set(todo)
     running: dict[Future[Done], tuple[Start, Task]] = {}
+    losses: Counter[Start] = Counter()
     while unfinished:
         while idle and waiting:
             start, task = idle.pop(), waiting.popleft()
@@ -168,7 +172,18 @@ def _deal(idle: list[Start], todo: Todo, report: Report, clock: StageClock) -> N
         if not ready and idle:
             waiting.extend(sorted(unfinished)[: len(idle)])
         for future in ready:
-            done, (start, task) = future.result(), running.pop(future)
+            start, task = running.pop(future)
+            try:
+                done = future.result()
+            except lost:
+                waiting.appendleft(task)
+                losses[start] += 1
+                if losses[start] < _TRIES_A_LOST_WORKER:
+                    idle.insert(0, start)
+                    time.sleep(1)
+                elif not idle and not running:
+                    raise
+                continue
             idle.append(start)
             if task in unfinished:
                 unfinished.remove(task)

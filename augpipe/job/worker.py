@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -81,11 +80,9 @@ class Worker:
         self._pool = ThreadPoolExecutor(self.lanes, "augpipe-lane")
         self._crew, self._writers = Crew(threads if on_gpu else 1), Crew(threads // 4)
         self._publishers, self.clock = Crew(8), clock or StageClock()
-        self._tools = cache(self._make_tools)
+        self._tools = {split: self._make_tools(job) for split, job in jobs.items()}
 
     def run(self, todo: Todo, report: Report) -> None:
-        for split in {task.split for task in todo}:
-            self._tools(split)
         publishing: Future[None] | None = None
         with ExitStack() as stack:
             drafts: set[ShardWriter] = set()
@@ -111,8 +108,8 @@ class Worker:
                 with self.clock("publish"):
                     publishing.result()
 
-    def _make_tools(self, split: str) -> tuple[Renderer, Records, int]:
-        job, device = self._jobs[split], self._backend.name
+    def _make_tools(self, job: SplitJob) -> tuple[Renderer, Records, int]:
+        device = self._backend.name
         most = _BATCH_SIZES[device][job.recipe.image_bytes <= _SMALL_BYTES]
         fitting = _BATCH_BYTES[device] // (job.recipe.image_bytes * len(job.copies))
         batch_size = max(self._batch_size or min(most, fitting), job.recipe.window(job.pairing))
@@ -123,12 +120,12 @@ class Worker:
         job = self._jobs[task.split]
         samples, first = job.plan.samples_of(task.number), job.plan.bounds(task.number)[0]
         windows = cut_windows(len(samples), job.recipe.window(job.pairing))
-        for part in cut_batches(windows, job.index.images["size"][samples], self._tools(task.split)[2]):
+        for part in cut_batches(windows, job.index.images["size"][samples], self._tools[task.split][2]):
             yield Batch(task, samples[part], windows[part], first + part.start, part.stop == len(samples))
 
     def _make(self, batch: Batch) -> Made:
         job = self._jobs[batch.task.split]
-        renderer, records, _ = self._tools(job.name)
+        renderer, records, _ = self._tools[job.name]
 
         def encode(pixels: Array) -> list[Blobs]:
             with self.clock("encode"):

@@ -40,10 +40,10 @@ def draw_crops(crop: Crop, flip: bool, keys: np.ndarray, shapes: np.ndarray, siz
 
 
 def spare_detail(crop: Crop, shape: tuple[int, int], size: tuple[int, int]) -> float:
-    """By how much a source can shrink before its smallest crop has fewer pixels than the output."""
+    """By how much a source can shrink and leave a usual crop twice the output's size, and any crop as large."""
     if crop == "random":
         return float(np.sqrt(_AREA[0] / _ASPECT * shape[0] * shape[1] / (size[0] * size[1])))
-    return min(shape[0] / size[0], shape[1] / size[1]) * (_CENTER_SHARE if crop == "center" else 1)
+    return min(shape[0] / size[0], shape[1] / size[1]) * (_CENTER_SHARE if crop == "center" else 1) / 2
 
 
 def _random_sides(whole: np.ndarray, numbers: np.ndarray, shape: float) -> np.ndarray:

@@ -10,6 +10,7 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from augpipe import limits
+from augpipe.render.triage import DALI_PIXELS
 
 Shape = tuple[int, int]
 
@@ -27,6 +28,7 @@ _TURNS = {
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 _JPEG_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of RST", re.IGNORECASE)
 _HARMLESS_EXTRA_BYTES = 1024
+_FEWEST_SHRUNK_PIXELS = DALI_PIXELS // 4  # so nothing that DALI could have been given is shrunk
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # limits.SOURCE_PIXELS rules
 
@@ -97,7 +99,7 @@ def _decode(
         image.load()  # a PNG's EXIF may follow its pixels
     orientation = _orientation(image)
     shape = _upright(image, orientation)
-    shrink = max(1, int(spare_detail(shape)))
+    shrink = max(1, int(min(spare_detail(shape), (shape[0] * shape[1] / _FEWEST_SHRUNK_PIXELS) ** 0.5)))
     while_decoding = min(8, 1 << (shrink.bit_length() - 1)) if is_jpeg else 1
     if is_jpeg:
         pixels = _strict_jpeg(image, data, while_decoding)

@@ -25,7 +25,6 @@ with needs_extra("cloud"):
 _CONNECTIONS = 16
 _READ_AHEAD = 4
 _RETRIES: Any = {"max_retries": 12, "retry_timeout": timedelta(minutes=4)}
-_CLIENT: Any = {"timeout": timedelta(minutes=2)}
 
 
 class _Session(NamedTuple):
@@ -55,7 +54,9 @@ class Bucket(Store):
             return self._sessions[os.getpid()]
 
     def _connect(self) -> Any:
-        settings: dict[str, Any] = {"retry_config": _RETRIES, "client_options": _CLIENT}
+        settings: dict[str, Any] = {"retry_config": _RETRIES}
+        if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://") and "AWS_ALLOW_HTTP" not in os.environ:
+            settings["client_options"] = {"allow_http": True}
         if self._url.startswith("s3://") and _uses_aws_profile():
             from obstore.auth.boto3 import Boto3CredentialProvider
 
@@ -154,7 +155,7 @@ class Web(Bucket):
         folder, _, last = address.rpartition("/")
         base = folder + mark + query
         if base not in self._clients:
-            options: Any = {**_CLIENT, "allow_http": True}
+            options: Any = {"allow_http": True}
             self._clients[base] = obstore.store.HTTPStore.from_url(base, client_options=options, retry_config=_RETRIES)
         return self._clients[base], unquote(last)
 

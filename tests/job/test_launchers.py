@@ -100,12 +100,10 @@ def test_several_processes_write_the_same_bytes_after_one_is_killed(photos, expe
 
 
 @pytest.fixture
-def two_nodes(monkeypatch):
-    ray = pytest.importorskip("ray")
+def two_nodes(ray):
     from ray.cluster_utils import Cluster
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20}
+    node = {"num_cpus": 1, "object_store_memory": 200 << 20}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     cluster.add_node(**node)
     yield cluster
@@ -131,8 +129,7 @@ def test_a_ray_cluster_writes_the_same_bytes_despite_a_loss(photos, expected, tm
     assert killed.wait(10) and fingerprint(tmp_path) == expected
 
 
-def test_a_failing_task_fails_a_local_ray_job_with_its_cause(photos, tmp_path, monkeypatch):
-    pytest.importorskip("ray")
+def test_a_failing_task_fails_a_local_ray_job_with_its_cause(photos, tmp_path, monkeypatch, ray):
     from augpipe.job import launch
 
     source, run = tmp_path / "in", launch.run

@@ -192,8 +192,7 @@ def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
     )
 
 
-def test_the_paper_method_gives_the_same_policy_on_ray(sets):
-    pytest.importorskip("ray")
+def test_the_paper_method_gives_the_same_policy_on_ray(sets, ray):
     options = PAPER | {"model": torch.nn.AdaptiveAvgPool2d(1), "rounds": 1, "trials": 6}
     assert augpipe.search_policy(sets / "tints.npz", executor="ray", **options) == augpipe.search_policy(
         sets / "tints.npz", **options

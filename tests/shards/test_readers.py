@@ -85,7 +85,7 @@ def test_dali_with_the_index_files(out):
     assert_same([(images.at(n), labels.at(n).tobytes()) for n in range(80)], out)
 
 
-def test_ray_data(out):
+def test_ray_data(out, ray):
     data = pytest.importorskip("ray.data")
     from augpipe.cluster import connected
 
