@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -50,25 +50,28 @@ class Crew:
         return self.map(lambda k: function(count * k // parts, count * (k + 1) // parts), range(parts))
 
 
+START_UP = "start-up"
+_timing = threading.local()  # the clock and the stage that this thread is in
+
+
 class StageClock:
     """Seconds that threads spent in each stage. A nested stage is not charged to the one around it."""
 
     def __init__(self) -> None:
         self._seconds: dict[str, float] = {}
         self._lock = threading.Lock()
-        self._thread = threading.local()
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
-        outer = getattr(self._thread, "stage", None)
-        self._thread.stage, start = stage, time.perf_counter()
+        outer = getattr(_timing, "current", None)
+        _timing.current, start = (self, stage), time.perf_counter()
         try:
             yield
         finally:
-            self._thread.stage, spent = outer, time.perf_counter() - start
+            _timing.current, spent = outer, time.perf_counter() - start
             self.add(stage, spent)
             if outer:
-                self.add(outer, -spent)
+                outer[0].add(outer[1], -spent)
 
     def add(self, stage: str, seconds: float) -> None:
         with self._lock:
@@ -79,3 +82,9 @@ class StageClock:
         with self._lock:
             seconds, self._seconds = self._seconds, {}
         return seconds
+
+
+def starting_up() -> AbstractContextManager[None]:
+    """For compiling, which happens inside whichever stage first needs a kernel."""
+    current = getattr(_timing, "current", None)
+    return current[0](START_UP) if current else nullcontext()

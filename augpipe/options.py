@@ -86,7 +86,7 @@ class Options(BaseModel):
                 f"Options: {', '.join(cls.model_fields)}."
             )
         for name, value in values.items():
-            if isinstance(value, bool) and cls.model_fields[name].annotation is not bool:
+            if isinstance(value, bool) and cls.model_fields[name].annotation not in (bool, bool | None):
                 raise UsageError(f"{spelled(name)} takes a value, not {str(value).lower()}.")
         try:
             return cls(**values)

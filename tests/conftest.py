@@ -21,9 +21,9 @@ for _variable in [
     del os.environ[_variable]
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # Ray stays on loopback
 
+import helpers  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
-import helpers  # noqa: E402
 from augpipe.kernels import devices  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -88,6 +88,6 @@ def data():
 @pytest.fixture
 def ray(tmp_path_factory, monkeypatch):
     """Without this file, a starting Ray asks the clouds' metadata addresses where it is, even with statistics off."""
-    home = helpers.write_tree(tmp_path_factory.mktemp("home"), {"ray_bootstrap_config.yaml": "{}"})
+    home = helpers.write_tree(tmp_path_factory.getbasetemp() / "home", {"ray_bootstrap_config.yaml": "{}"})
     monkeypatch.setenv("HOME", str(home))
     return pytest.importorskip("ray")

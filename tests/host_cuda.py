@@ -11,8 +11,8 @@ import threading
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import cupy
+import numpy as np
 from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda.compiler import _NVRTCProgram
 from cupyx.jit import _compile, _cuda_types

@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 import pytest
+from helpers import AUGPIPE, ROOT, cli, fingerprint
 
 import augpipe
 from augpipe import options
-from helpers import AUGPIPE, ROOT, cli, fingerprint
 
 JOBS = sorted(path for path in (ROOT / "pipelines").glob("*.toml") if "search" not in path.name)
 

@@ -8,6 +8,7 @@ import click
 
 import augpipe
 from augpipe.cli.framework import command_with, config_option, json_option, say, say_json, say_table, sources_argument
+from augpipe.concurrency import START_UP
 from augpipe.text import byte_size
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def _say_result(result: "Result", as_json: bool) -> None:
         return say_json(asdict(result))
     if result.images:
         say(f"Wrote {result.images:,} images in {result.seconds:.1f} s ({result.images_per_second:,.0f} a second).")
-        busy = {stage: seconds for stage, seconds in result.stages.items() if stage != "start-up"}
+        busy = {stage: seconds for stage, seconds in result.stages.items() if stage != START_UP}
         shares = ", ".join(f"{stage} {seconds / sum(busy.values()):.0%}" for stage, seconds in list(busy.items())[:4])
         say(f"Bottleneck: {result.bottleneck}. Busy time: {shares}.")
     else:

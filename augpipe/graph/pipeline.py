@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from augpipe.concurrency import StageClock
+from augpipe.concurrency import START_UP, StageClock
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 
@@ -82,7 +82,7 @@ class Graph:
 
         if len(encoded) > (self._capacity if self._pipeline else 0):
             self._capacity = max(self._capacity, len(encoded))
-            with self._clock("start-up"):
+            with self._clock(START_UP):
                 self._pipeline = self.define()
                 with _registering:
                     _pipelines.add(self._pipeline)

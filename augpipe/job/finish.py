@@ -46,11 +46,15 @@ def publish(store: Store, manifest: Manifest, rejects: list[tuple[str, Reject]])
             store.settle()
         _write_own(store, name, data)
     store.settle()
-    for entry in list(store.walk(CACHE_FOLDER)):
-        store.delete(entry.name)
+    clear_cache(store)
     if isinstance(store, Folder):
         store.drop_abandoned_drafts()
     return manifest
+
+
+def clear_cache(store: Store) -> None:
+    for entry in list(store.walk(CACHE_FOLDER)):
+        store.delete(entry.name)
 
 
 def _write_own(store: Store, name: str, data: bytes) -> None:

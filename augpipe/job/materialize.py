@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from augpipe import cluster
-from augpipe.concurrency import StageClock
+from augpipe.concurrency import START_UP, StageClock
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.job import finish, launch
 from augpipe.job.ranks import Share, find_share
@@ -23,10 +23,12 @@ from augpipe.policy import Policy
 from augpipe.policy.pairing import Partners
 from augpipe.progress import log, progress
 from augpipe.render.budget import Budget
+from augpipe.shards.manifest import NAME as MANIFEST
 from augpipe.shards.manifest import TRAIN, Manifest
 from augpipe.sources import Labelling, Reject, Source, open_dataset
 from augpipe.sources.dataset import require_samples
 from augpipe.storage import Location, open_store
+from augpipe.storage.locate import find
 from augpipe.text import byte_size
 
 _GO_ON = "Finished shards are kept. To go on without such samples, run again with a higher --max-rejects."
@@ -55,6 +57,7 @@ def materialize(
     """Write augmented WebDataset shards, or finish or repair those begun. docs/materialize.md lists the options."""
     started, settings = time.perf_counter(), JobOptions.parse(options, config)
     Policy.load(settings.policy)  # a mistyped one fails before any indexing
+    find(source)  # likewise, before the output is created
     share, store = find_share(settings.rank, settings.world_size), open_store(out)
     state, clock = State(store), StageClock()
     try:
@@ -99,7 +102,7 @@ def materialize(
         round(time.perf_counter() - started, 3),
         round(images / busy, 1),
         stages,
-        next((stage for stage in stages if stage != "start-up"), None),
+        next((stage for stage in stages if stage != START_UP), None),
     )
 
 
@@ -129,8 +132,13 @@ def _plan(source: Source, settings: JobOptions, device: str, state: State) -> di
 
 def _take_up(jobs: Mapping[str, SplitJob], share: Share, state: State, budget: Budget) -> Todo:
     """This rank's tasks that are still to do. The output is claimed only once nothing speaks against the job."""
-    for job in jobs.values():
-        state.require_same(job)
+    try:
+        for job in jobs.values():
+            state.require_same(job)
+    except AugpipeError:
+        if state.store.entry(MANIFEST):  # no run will come to clear what was just unpacked
+            finish.clear_cache(state.store)
+        raise
     tasks = {task: job.id for job in jobs.values() for task in job.tasks}
     mine = list(tasks)[share.rank :: share.world_size]
     receipts = state.receipts({task: tasks[task] for task in mine})

@@ -70,6 +70,10 @@ class Backend:
         """Makes this the calling thread's device."""
         return nullcontext()
 
+    def in_background(self) -> AbstractContextManager[None]:
+        """On a stream of this thread's own, finished on leaving: apart from a training's kernels and memory."""
+        return nullcontext()
+
     def synchronize(self) -> None:
         """Wait for the calling thread's kernels."""
 

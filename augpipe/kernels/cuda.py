@@ -3,7 +3,8 @@
 import threading
 import warnings
 from collections import deque
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -13,6 +14,7 @@ import cupyx
 import numpy as np
 from cupyx import jit
 
+from augpipe.concurrency import starting_up
 from augpipe.kernels import portable
 from augpipe.kernels.backend import Kernel
 from augpipe.kernels.grid_backend import GridBackend
@@ -78,10 +80,13 @@ class CudaBackend(GridBackend):
         self.device_id = device_id
         self.description = f"GPU {device_id} ({cupy.cuda.runtime.getDeviceProperties(device_id)['name'].decode()})"
         self._launching = threading.Lock()  # so that threads do not each compile the same kernel
+        self._launched: set[Kernel] = set()
+        self._thread = threading.local()
         self._being_copied: deque[tuple[Any, Array]] = deque()
 
     def launch(self, kernel: Kernel, items: int, lanes: int, *args: Any) -> None:
-        with self._launching:
+        with self._launching, nullcontext() if kernel in self._launched else starting_up():
+            self._launched.add(kernel)
             translate(kernel)(*launch_shape(items, lanes), args)
 
     def to_host(self, array: Array) -> np.ndarray:
@@ -89,6 +94,15 @@ class CudaBackend(GridBackend):
 
     def activate(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self.device_id)
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        with self.activate():
+            if not hasattr(self._thread, "stream"):
+                self._thread.stream = cupy.cuda.Stream(non_blocking=True)
+            with self._thread.stream:
+                yield
+                self.synchronize()
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from augpipe.errors import AugpipeError, UsageError
+from augpipe.kernels import compiling
 from augpipe.kernels.backend import Backend
+
+compiling.watch()
 
 CPU = Backend()
 _CUDA_13 = 13000

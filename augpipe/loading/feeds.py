@@ -103,7 +103,7 @@ class StoredFeed:
             crops = draw_crops(options.crop or "none", options.flip, keys, shapes, size)
             if not hasattr(thread, "graph"):
                 thread.graph = Graph(backend, chunk, crew.size, regions=False)
-            with backend.activate():
+            with backend.in_background():
                 batch = backend.xp.empty((len(samples), *size, 3), np.uint8)
             for start in range(0, len(samples), chunk):
                 part = slice(start, start + chunk)
@@ -112,9 +112,8 @@ class StoredFeed:
                     None,
                     lambda decoded, part=part: backend.crop(backend.gather(decoded), crops[part], size, batch[part]),
                 )
-            with backend.activate():
+            with backend.in_background():
                 images = finish(backend.to_grey(batch) if self._stored["grey"] else batch)
-                backend.synchronize()
             return images, rows["label"].astype(np.int64)
 
         return load
@@ -167,9 +166,10 @@ class OnlineFeed:
             labels: list[np.ndarray] = []
             wanted = samples
             while len(wanted):
-                done = renderer.render(
-                    wanted, cut_windows(len(wanted), recipe.window(paired)), [Copy(epoch, paired)], finish
-                )
+                with backend.in_background():
+                    done = renderer.render(
+                        wanted, cut_windows(len(wanted), recipe.window(paired)), [Copy(epoch, paired)], finish
+                    )
                 parts, labels = parts + done.outputs, [*labels, index.labels[wanted[done.kept]]]
                 note([Reject(index.name(sample), reason) for sample, reason in done.rejects.items()])
                 if len(budget.rejects) >= len(index) + len(index.rejects):
@@ -177,9 +177,8 @@ class OnlineFeed:
                 # Others stand in for bad samples, so that every rank's batches stay equal.
                 missing = np.delete(wanted, done.kept)
                 wanted = (key(missing, epoch, len(labels)) % np.uint64(len(index))).astype(np.int64)
-            with backend.activate():
+            with backend.in_background():
                 images = parts[0] if len(parts) == 1 else backend.xp.concatenate(parts)
-                backend.synchronize()
             return images, np.concatenate(labels).astype(np.int64)
 
         return load

@@ -15,7 +15,7 @@ from augpipe.render.host_decode import upright_shape
 from augpipe.sources import Index
 
 _USUAL_SIZE = (224, 224)
-_PROBES = 2048
+_FEWEST_PROBES, _PROBES = 64, 2048
 _PROBE_BYTES = 2 << 30
 _WINDOW_BYTES = 5 << 20
 
@@ -67,7 +67,9 @@ class Recipe:
 
 def native_size(index: Index) -> tuple[int, int] | None:
     """The size that all images share, going by up to 2,048 spread over the source."""
-    probes = min(len(index), _PROBES, max(64, int(_PROBE_BYTES / max(index.images["size"].mean(), 1))))
+    # Inside a remote archive, each costs a whole block.
+    each = _PROBE_BYTES if index.bytes_fetched() else max(index.images["size"].mean(), 1)
+    probes = min(len(index), _PROBES, max(_FEWEST_PROBES, int(_PROBE_BYTES / each)))
     samples = np.linspace(0, len(index) - 1, probes).astype(np.int64)
     shapes = set()
     for start in range(0, probes, 16):

@@ -83,7 +83,7 @@ class Bucket(Store):
         with self._plain_errors(folder):
             pages = obstore.list(self._session.client, folder or None, chunk_size=1000)
             entries = sorted(_entry(item["path"], item) for page in pages for item in page)
-        return iter(entries)
+        yield from entries
 
     def entry(self, name: str) -> Entry | None:
         with suppress(FileNotFoundError), self._plain_errors(name):

@@ -3,13 +3,13 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import ROOT, difference, picture, replay
 from nvidia.dali import fn, pipeline_def
 from PIL import Image
 
 import augpipe
 from augpipe import Policy
 from augpipe.policy import Step
-from helpers import ROOT, difference, picture, replay
 
 UNEQUAL = [picture(n, 20 + 3 * n, 50 - 2 * n) for n in range(12)]
 

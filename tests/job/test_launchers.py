@@ -5,10 +5,10 @@ import threading
 from pathlib import Path
 
 import pytest
+from helpers import AUGPIPE, ROOT, cli, fingerprint, wait_for
 
 import augpipe
 from augpipe.job.ranks import Share, find_share
-from helpers import AUGPIPE, ROOT, cli, fingerprint, wait_for
 
 OPTIONS = {"copies": 8, "pairing": 0.5, "size": 640, "shards": 10}
 FLAGS = [str(word) for name, value in OPTIONS.items() for word in (f"--{name}", value)]

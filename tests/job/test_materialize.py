@@ -5,16 +5,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from PIL import Image
-
-import augpipe
-from augpipe import AugpipeError, Policy, UsageError
-from augpipe.blobs import Blobs
-from augpipe.job.plan import Plan, default_shards
-from augpipe.policy import Step
-from augpipe.shards.tar import END_OF_ARCHIVE, frame
 from helpers import (
     CLASSES,
     class_folders,
@@ -29,6 +19,16 @@ from helpers import (
     tar_bytes,
     write_tree,
 )
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import augpipe
+from augpipe import AugpipeError, Policy, UsageError
+from augpipe.blobs import Blobs
+from augpipe.job.plan import Plan, default_shards
+from augpipe.policy import Step
+from augpipe.shards.tar import END_OF_ARCHIVE, frame
 
 BLENDING = Policy(((Step("SamplePairing", 0.5, 0.3), Step("Rotate", 0.5, 20)),))
 

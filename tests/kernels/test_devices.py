@@ -1,11 +1,11 @@
 import cupy
 import pytest
+from helpers import difference, fingerprint, read_samples
 
 import augpipe
 from augpipe.graph.pipeline import Graph
 from augpipe.kernels import devices
 from augpipe.kernels.backend import Backend
-from helpers import difference, fingerprint, read_samples
 
 
 def test_auto_takes_the_cpu_when_gpus_are_hidden(monkeypatch):

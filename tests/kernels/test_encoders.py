@@ -4,6 +4,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+from helpers import decoded, difference, encoded, picture
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -15,7 +16,6 @@ from augpipe.kernels.devices import backend_for
 from augpipe.kernels.jpeg import encode_jpeg, libjpeg
 from augpipe.kernels.png import encode_png
 from augpipe.kernels.text import compose
-from helpers import decoded, difference, encoded, picture
 
 
 def assorted(height, width, channels=3):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import difference, picture, pillow_op
 from PIL import Image
 
 from augpipe.policy import OPS, Policy, Step
@@ -7,7 +8,6 @@ from augpipe.policy.crops import draw_crops
 from augpipe.policy.draws import PolicyTable
 from augpipe.policy.pairing import draw_mixes
 from augpipe.policy.randomness import key
-from helpers import difference, picture, pillow_op
 
 SHAPES = [(32, 32), (37, 91), (120, 45), (224, 224), (1, 1), (1, 17), (2, 2), (3, 5), (9, 1)]
 

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import ROOT, class_folders, numbered_arrays, numbers_in, read_samples, write_tree
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +15,6 @@ from augpipe import AugpipeError, Loader, Policy, Schedule, UsageError
 from augpipe.loading.order import batch_bounds, epoch_order
 from augpipe.policy import Step
 from augpipe.policy.randomness import key
-from helpers import ROOT, class_folders, numbered_arrays, numbers_in, read_samples, write_tree
 
 COUNT = 103
 

@@ -8,7 +8,7 @@ import zlib
 
 import cv2
 import numpy as np
-import pytest
+from helpers import decoded, difference, encoded, picture, read_samples, write_tree
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -16,7 +16,6 @@ from PIL import Image
 import augpipe
 from augpipe.blobs import Blobs
 from augpipe.render.triage import DALI, triage
-from helpers import decoded, difference, encoded, picture, read_samples, write_tree
 
 PIXELS = picture(0, 40, 56)
 IMAGE = Image.fromarray(PIXELS)
@@ -196,7 +195,11 @@ def test_public_format_files_agree_with_opencv(tmp_path, data, device):
         expected, raw = cv2.imread(root / name, cv2.IMREAD_COLOR_RGB), cv2.imread(root / name, cv2.IMREAD_UNCHANGED)
         if expected is None:
             continue
-        if raw.ndim == 3 and raw.shape[2] == 4 and name.endswith(".png"):
+        if name.endswith("hopper_orientation_6.webp"):  # OpenCV misses this EXIF, and the next file's transparent grey
+            expected = np.rot90(expected, -1)
+        if name.endswith("tbwn0g16.png"):
+            expected[raw == 65535] = 0
+        if raw.ndim == 3 and raw.shape[2] == 4 and name.endswith((".png", ".webp")):
             expected = np.rint(expected * (raw[..., 3:] / np.iinfo(raw.dtype).max)).astype(np.uint8)
         gaps[name] = difference(pixels, Image.fromarray(expected).resize((32, 32), Image.Resampling.BILINEAR)).mean()
     assert len(gaps) > 190

@@ -5,10 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from helpers import class_folders, cli, read_samples, write_tree
 from PIL import Image
 
 import augpipe
-from helpers import class_folders, cli, read_samples, write_tree
 
 HOSTILE = "<img src=x onerror=document.title='ran'> **b** \x1b[31m"
 

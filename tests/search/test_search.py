@@ -4,11 +4,11 @@ import subprocess
 
 import numpy as np
 import pytest
+from helpers import AUGPIPE, ROOT, cli, wait_for
 
 import augpipe
 from augpipe import AugpipeError, Policy, UsageError
 from augpipe.policy import OPS, Step
-from helpers import AUGPIPE, ROOT, cli, wait_for
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")

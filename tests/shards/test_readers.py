@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from helpers import ROOT, class_folders, read_samples, write_tree
 
 import augpipe
-from helpers import ROOT, class_folders, read_samples, write_tree
 
 
 @pytest.fixture(scope="module", params=["jpg", "png"])
@@ -96,6 +96,7 @@ def test_ray_data(out, ray):
 
 def test_open_clip(out):
     data, torch = pytest.importorskip("open_clip_train.data"), pytest.importorskip("torch")
+    from open_clip.model_traits import CLIP_TRAITS
     from open_clip_train.params import parse_args
 
     args = parse_args(["--val-data", "::".join(paths(out)), "--batch-size", "8", "--workers", "1"])
@@ -105,6 +106,7 @@ def test_open_clip(out):
         args,
         lambda image: torch.tensor(np.array(image)),
         False,
+        model_traits=CLIP_TRAITS,
         tokenizer=lambda text, **_: torch.tensor([[int(text.split()[1])]]),
     )
     batches = [batch.values() if isinstance(batch, dict) else batch for batch in numbers.dataloader]

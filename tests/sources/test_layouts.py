@@ -7,13 +7,13 @@ import zipfile
 
 import numpy as np
 import pytest
+from helpers import decoded, encoded, picture, tar_bytes, write_tree
 from hypothesis import given
 from hypothesis import strategies as st
 
 from augpipe import AugpipeError, UsageError
 from augpipe.sources import Labelling, temporary_dataset
 from augpipe.sources.tar import tar_members
-from helpers import decoded, encoded, picture, tar_bytes, write_tree
 
 A, B, C, D = (encoded(picture(n, 16, 16)) for n in range(4))
 LETTERS = {A: "A", B: "B", C: "C", D: "D"}

@@ -1,8 +1,8 @@
 import pytest
+from helpers import encoded, picture, write_tree
 
 from augpipe import UsageError
 from augpipe.sources import Labelling, temporary_dataset
-from helpers import encoded, picture, write_tree
 
 IMAGES = {f"train/{name}": encoded(picture(0, 8, 8)) for name in ("007.jpg", "cat.0.jpg", "x y.PNG")}
 EXPECTED = {"train/007.jpg": "café", "train/cat.0.jpg": "dog", "train/x y.PNG": "dog"}

@@ -12,10 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+from helpers import AUGPIPE, cli, encoded, fingerprint, picture, tar_bytes, wait_for, write_tree
 
 import augpipe
 from augpipe.storage import open_store
-from helpers import AUGPIPE, cli, encoded, fingerprint, picture, tar_bytes, wait_for, write_tree
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 
