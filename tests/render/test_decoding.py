@@ -170,7 +170,12 @@ def test_grey_stays_grey(tmp_path):
 def test_huge_photos_keep_their_detail_in_little_memory(tmp_path):
     huge = Image.fromarray(picture(3, 600, 800)).resize((8200, 6150))
     source = write_tree(tmp_path / "in", dict.fromkeys([f"{n}.jpg" for n in range(12)], encoded(huge)))
-    script = "import augpipe; augpipe.materialize('in', 'out', size=224, copies=2, pairing=0.5, shards=1, policy='none', format='png', device='cpu', workers=2); print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    script = """
+import augpipe
+options = dict(size=224, copies=2, pairing=0.5, shards=1, policy="none", format="png", device="cpu", workers=2)
+augpipe.materialize("in", "out", **options)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
     peak = subprocess.run([sys.executable, "-c", script], cwd=source.parent, capture_output=True, check=True).stdout
     assert int(peak) < 1 << 20  # KiB; all twelve at full size would take 1.8 GB
     for sample in read_samples(tmp_path / "out", "train-*.tar")[:3]:

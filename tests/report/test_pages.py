@@ -39,9 +39,12 @@ def test_names_stay_text_in_a_browser(out, tmp_path):
         pytest.skip("needs chromium")
     augpipe.inspect(out, page := tmp_path / "page.html")
     # The page's own policy would block the checking script, and hide a failure to escape.
-    check = "<script>onload = () => document.body.dataset.seen = [[...document.images].filter(i => i.naturalWidth).length, document.images.length, document.body.innerText.includes('<img src=x'), document.title != 'ran']</script>"
+    check = """<script>onload = () => document.body.dataset.seen = [
+        [...document.images].filter(image => image.naturalWidth).length, document.images.length,
+        document.body.innerText.includes("<img src=x"), document.title != "ran"]</script>"""
     page.write_text(page.read_text().replace("Content-Security-Policy", "off") + check)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom".split()  # noqa: SIM905
+    disabled = "gpu", "quic", "background-networking", "component-update", "sync"
+    flags = ["--headless", "--dump-dom", "--no-first-run", *(f"--disable-{feature}" for feature in disabled)]
     flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
     dom = subprocess.run([browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=120).stdout
     assert 'data-seen="28,28,true,true"' in dom

@@ -86,7 +86,8 @@ def server(tmp_path_factory):
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     names = [f"{service}.port{kind}" for service in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names))))
-    flags = f"-ip=127.0.0.1 -dir={folder} -s3 -s3.config=s3.json -s3.port.iceberg=0 -master.telemetry=false -master.volumeSizeLimitMB=256 -volume.max=50 -volume.minFreeSpace=100MiB"
+    flags = f"""-ip=127.0.0.1 -dir={folder} -s3 -s3.config=s3.json -s3.port.iceberg=0 -master.telemetry=false
+        -master.volumeSizeLimitMB=256 -volume.max=50 -volume.minFreeSpace=100MiB"""
     command = ["weed", "server", *flags.split(), *(f"-{name}={port}" for name, port in ports.items())]
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
