@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from augpipe.concurrency import Crew
 from augpipe.errors import UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import backend_for
@@ -17,7 +18,11 @@ from augpipe.policy.draws import PolicyTable
 from augpipe.policy.pairing import draw_mixes, others
 from augpipe.policy.randomness import key
 
-Transform = Callable[[Backend, Images, np.ndarray], Images]
+# A kernel, its row for each image, and the images with any partners after them.
+Work = tuple[Callable[[Images, np.ndarray, Images], Images], np.ndarray, Images]
+Transform = Callable[[Backend, Images, np.ndarray], Work | None]
+
+_BYTES_A_THREAD = 1 << 20
 
 
 def augment(images: Any, policy: PolicyLike = "default", *, seed: int | None = None) -> Any:
@@ -28,13 +33,13 @@ def augment(images: Any, policy: PolicyLike = "default", *, seed: int | None = N
     """
     table = PolicyTable(Policy.load(policy))
 
-    def transform(backend: Backend, batch: Images, keys: np.ndarray) -> Images:
+    def transform(backend: Backend, batch: Images, keys: np.ndarray) -> Work | None:
         partners = np.zeros(len(keys), np.int64)
         everything = batch
         if table.needs_partner:
             everything, partners = _with_partners(backend, batch, keys)
         rows = table.rows(table.draw(keys), batch.shapes[:, 0], batch.shapes[:, 1], partners)
-        return backend.apply(everything.pick(slice(len(keys))), rows, everything)
+        return backend.apply, rows, everything
 
     return _operator(images, transform, seed)
 
@@ -49,12 +54,12 @@ def sample_pairing(
     if not 0 < patch <= 1:
         raise UsageError(f"patch must be above 0 and at most 1, not {patch}.")
 
-    def transform(backend: Backend, batch: Images, keys: np.ndarray) -> Images:
+    def transform(backend: Backend, batch: Images, keys: np.ndarray) -> Work | None:
         if not enabled():
-            return batch
+            return None
         everything, partners = _with_partners(backend, batch, keys)
         rows = draw_mixes(keys, partners, patch, batch.shapes)
-        return backend.mix(everything.pick(slice(len(keys))), rows, everything)
+        return backend.mix, rows, everything
 
     return _operator(images, transform, seed)
 
@@ -83,12 +88,11 @@ def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
     # Each use in a graph draws apart from the others, even with one seed.
     place = next(pipeline.__dict__.setdefault("_augpipe_operators", count()))
     if seed is None:
-        seed = (
-            pipeline.seed
-            if (pipeline.seed or 0) > 0 or pipeline.seed == 0
-            else int(np.random.default_rng().integers(2**63))
-        )
+        seed = -1 if pipeline.seed is None else pipeline.seed
+    if seed < 0:  # DALI's way of saying "none"
+        seed = int(np.random.default_rng().integers(2**63))
     stream, seen = key(seed, place), 0
+    crew = Crew(pipeline.num_threads if backend.name == "cpu" else 1)
 
     def on_batch(arrays: list[Array]) -> list[Array]:
         nonlocal seen
@@ -98,7 +102,16 @@ def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
         keys = key(stream, np.arange(seen, seen + len(arrays)))
         seen += len(arrays)
         with backend.activate():
-            return transform(backend, backend.gather(arrays), keys).each()
+            if not (work := transform(backend, backend.gather(arrays), keys)):
+                return arrays
+            kernel, rows, everything = work
+
+            def part(start: int, stop: int) -> list[Array]:
+                return kernel(everything.pick(slice(start, stop)), rows[start:stop], everything).each()
+
+            worth_threads = sum(array.size for array in arrays) > _BYTES_A_THREAD * crew.size
+            parts = crew.split(part, len(arrays)) if worth_threads else [part(0, len(arrays))]
+        return [image for images in parts for image in images]
 
     return fn.python_function(
         images, function=on_batch, batch_processing=True, device=images.device, output_layouts="HWC"

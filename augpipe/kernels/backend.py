@@ -47,17 +47,19 @@ class Backend:
         return out
 
     def gather(self, parts: Sequence[Images | Array]) -> Images:
-        """Several batches or (height, width, 3) arrays as one, without copying. They must outlive it."""
+        """Several batches or (height, width, 3) arrays as one, without copying."""
         layouts = [
             part.layout + np.array([self._address(part.data), 0, 0])
             if isinstance(part, Images)
             else [(self._address(part), *part.shape[:2])]
             for part in parts
         ]
-        layout = np.concatenate(layouts)
+        return self.at_addresses(np.concatenate(layouts), parts)
+
+    def at_addresses(self, layout: np.ndarray, owner: object) -> Images:
+        """From a layout whose offsets are addresses in memory that `owner` keeps."""
         start, end = int(layout[:, 0].min()), int((layout[:, 0] + layout[:, 1] * layout[:, 2] * 3).max())
-        layout[:, 0] -= start
-        return Images(self._memory(start, end - start, parts), layout)
+        return Images(self._memory(start, end - start, owner), layout - [start, 0, 0])
 
     def launch(self, kernel: Kernel, items: int, lanes: int, *args: Any) -> None:
         """Run a grid kernel."""

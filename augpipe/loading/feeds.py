@@ -105,14 +105,9 @@ class StoredFeed:
                 thread.graph = Graph(backend, chunk, crew.size, regions=False)
             with backend.in_background():
                 batch = backend.xp.empty((len(samples), *size, 3), np.uint8)
-            for start in range(0, len(samples), chunk):
-                part = slice(start, start + chunk)
-                thread.graph.run(
-                    files[part],
-                    None,
-                    lambda decoded, part=part: backend.crop(backend.gather(decoded), crops[part], size, batch[part]),
-                )
-            with backend.in_background():
+                for part in (slice(start, start + chunk) for start in range(0, len(samples), chunk)):
+                    backend.crop(thread.graph.decode(files[part]), crops[part], size, batch[part])
+                    backend.synchronize()  # before DALI takes its buffers back
                 images = finish(backend.to_grey(batch) if self._stored["grey"] else batch)
             return images, rows["label"].astype(np.int64)
 
@@ -166,10 +161,8 @@ class OnlineFeed:
             labels: list[np.ndarray] = []
             wanted = samples
             while len(wanted):
-                with backend.in_background():
-                    done = renderer.render(
-                        wanted, cut_windows(len(wanted), recipe.window(paired)), [Copy(epoch, paired)], finish
-                    )
+                windows = cut_windows(len(wanted), recipe.window(paired))
+                done = renderer.render(wanted, windows, [Copy(epoch, paired)], finish)
                 parts, labels = parts + done.outputs, [*labels, index.labels[wanted[done.kept]]]
                 note([Reject(index.name(sample), reason) for sample, reason in done.rejects.items()])
                 if len(budget.rejects) >= len(index) + len(index.rejects):

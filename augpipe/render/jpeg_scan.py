@@ -9,7 +9,7 @@ import numpy as np
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 from augpipe.kernels.simd import load_word, store_word, swap_bytes
 
-PEEK = 11  # bits looked up at once
+PEEK = 12  # bits looked up at once
 _END_OF_BLOCK, _SLOW = 0x80, 0xFF00  # an entry: bits to skip, these flags, coefficients passed << 8
 _OVERRUN = 512  # more bytes than one block can take
 

@@ -1,4 +1,4 @@
-"""A batch of samples through the graph: decode once, then crop, policy and pairing for every copy."""
+"""A batch of samples: decode once, then crop, policy and pairing for every copy."""
 
 import threading
 from collections.abc import Callable
@@ -72,7 +72,7 @@ class Renderer:
     ) -> Rendered[T]:
         """`windows` numbers each sample's window, in order. `finish` gets pixels, copy after copy."""
         if not hasattr(self._thread, "graph"):
-            self._thread.graph = Graph(self.backend, self._capacity, self.crew.size, self.clock)
+            self._thread.graph = Graph(self.backend, self._capacity, self.crew.size)
         refused: set[int] = set()
         while True:
             try:
@@ -107,31 +107,29 @@ class Renderer:
                 )
             plan = plan_views(self.recipe, self.table, members, windows[kept], copies, matches)
         pictures = members + matches.guests
-        return Rendered(kept, rejects, digest, self._run(pictures, plan, finish), self._describe(pictures, plan))
+        with self.backend.in_background():
+            with self.clock("decode"):
+                sources, crops = self._decode(pictures, plan)
+            outputs = self._copies(sources, plan, crops, finish)
+        return Rendered(kept, rejects, digest, outputs, self._describe(pictures, plan))
 
-    def _run(self, pictures: list[Picture], plan: ViewPlan, finish: Callable[[Array], T]) -> list[T]:
-        graph, backend = self._thread.graph, self.backend
+    def _decode(self, pictures: list[Picture], plan: ViewPlan) -> tuple[Images, np.ndarray]:
+        """The pictures on the device, and the crops relative to what was decoded of them."""
+        graph, parts = self._thread.graph, []
         for_dali = np.array([picture.content.ndim == 1 for picture in pictures])
-        encoded = [picture.content for picture in pictures if picture.content.ndim == 1]
-        on_host = [picture.content for picture in pictures if picture.content.ndim == 3]
         regions, crops = _within_decoded(pictures, plan, for_dali & graph.decodes_regions)
-
-        def fused(decoded: list[Array]) -> list[T]:
-            if [image.shape[:2] for image in decoded] != [tuple(shape) for shape in regions[for_dali, 2:].tolist()]:
+        if encoded := [picture.content for picture in pictures if picture.content.ndim == 1]:
+            try:
+                parts.append(graph.decode(encoded, regions[for_dali]))
+            except DecodeError as error:
+                if culprits := np.flatnonzero(for_dali)[graph.culprits(encoded, regions[for_dali])].tolist():
+                    raise _RefusedError({pictures[position].sample for position in culprits}) from None
+                raise AugpipeError(f"DALI failed on a batch, but on none of its images: {error}") from None
+            if not np.array_equal(parts[0].shapes, regions[for_dali, 2:]):
                 raise AugpipeError("DALI decoded an image to another size than its header gives.")
-            if on_host:
-                data = backend.xp.asarray(np.concatenate([pixels.ravel() for pixels in on_host]))
-                decoded = [*decoded, Images(data, packed(regions[~for_dali, 2:])[0])]
-            sources = backend.gather(decoded).pick(np.argsort(np.argsort(~for_dali, kind="stable")))
-            return self._copies(sources, plan, crops, finish)
-
-        try:
-            return graph.run(encoded, regions[for_dali], fused)
-        except DecodeError as error:
-            samples = [picture.sample for picture in pictures if picture.content.ndim == 1]
-            if culprits := graph.culprits(encoded, regions[for_dali]):
-                raise _RefusedError({samples[position] for position in culprits}) from None
-            raise AugpipeError(f"DALI failed on a batch, but on none of its images: {error}") from None
+        if on_host := [picture.content.ravel() for picture in pictures if picture.content.ndim == 3]:
+            parts.append(Images(self.backend.xp.asarray(np.concatenate(on_host)), packed(regions[~for_dali, 2:])[0]))
+        return self.backend.gather(parts).pick(np.argsort(np.argsort(~for_dali, kind="stable"))), crops
 
     def _copies(self, sources: Images, plan: ViewPlan, crops: np.ndarray, finish: Callable[[Array], T]) -> list[T]:
         backend, recipe = self.backend, self.recipe

@@ -9,7 +9,7 @@ from augpipe import limits
 from augpipe.errors import UsageError
 from augpipe.sources.catalog import NO_LABEL, Catalog, Place
 from augpipe.sources.index import join
-from augpipe.sources.labels import Label
+from augpipe.sources.labels import Label, likeness
 from augpipe.sources.layout import TRAIN, find_classes, split_named
 from augpipe.sources.members import NOTHING
 from augpipe.sources.table import ImageNames, Row, read_table
@@ -87,7 +87,7 @@ def _apply(catalog: Catalog, matches: dict[int, list[Row]], table: str) -> None:
     for sample, (row, *repeats) in matches.items():
         if "\n" in row.label:
             raise UsageError(f"{table}, line {row.line}: a label spans lines. Is a quote left open?")
-        if len(row.label) > 1 and (seen := spellings.setdefault(row.label.casefold(), row)).label != row.label:
+        if len(row.label) > 1 and (seen := spellings.setdefault(likeness(row.label), row)).label != row.label:
             raise UsageError(
                 f"{table}: are {seen.label!r} (line {seen.line}) and {row.label!r} (line {row.line}) one class? "
                 "Spell them alike, or rename one."

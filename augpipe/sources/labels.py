@@ -13,6 +13,7 @@ from augpipe.text import readable
 LABEL_FIELDS = ("label", "labels", "cls", "class", "class_name", "class_id", "category", "target")
 CAPTION_FIELDS = ("caption", "text")
 
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\0\u200b\ufeff")
 _INTEGER = re.compile(r"(\d{1,18})(\.0*)?", re.ASCII)
 
 
@@ -23,8 +24,13 @@ class Label(NamedTuple):
 
 
 def normal(text: str) -> str:
-    """macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", readable(text)).strip()
+    """Without differences that nobody can see: macOS stores accents apart, and pasted text has odd spaces."""
+    return unicodedata.normalize("NFC", readable(text)).translate(_INVISIBLE).strip()
+
+
+def likeness(label: str) -> str:
+    """Equal for labels that are probably one class, typed twice."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".,;")
 
 
 def stored_label(value: Any, names: tuple[str, ...] = ()) -> Label | None:

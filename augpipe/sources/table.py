@@ -157,5 +157,7 @@ def _label_column(
         return columns[0]
     if not wanted and captioned:
         return None
+    if not columns:
+        raise UsageError(f"{name} lists the images, but has no column with labels in it.")
     listed = ", ".join(header[c] for c in columns) if header else f"{len(columns)} without a header"
     raise UsageError(f"{name}: which column holds the label? Name it with --label-field. Columns: {listed}.")

@@ -27,10 +27,7 @@ def test_dali_accepts_the_gpu_graphs_definition():
     backend.name, backend.device_id = "gpu", 0
     definition = Graph(backend, 4).define()
     definition._build_graph()
-    assert {type(op._op).__name__: op._op.device for op in definition._ops}.items() >= {
-        "Image": "mixed",
-        "PythonFunction": "gpu",
-    }.items()
+    assert {type(op._op).__name__: op._op.device for op in definition._ops}["Image"] == "mixed"
 
 
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.gpu)])

@@ -51,9 +51,8 @@ def test_jpeg_kernels_are_as_good_as_the_cpus_encoder(quality):
 def test_every_decoder_reads_the_kernels_jpeg(device):
     backend, images = backend_for(device), assorted(50, 70)
     files = list(encode_jpeg(backend, backend.xp.asarray(images), 90, "420").each())
-    by_dali = Graph(backend, 8, regions=False).run(
-        files, None, lambda batch: [backend.to_host(x).copy() for x in batch]
-    )
+    graph = Graph(backend, 8, regions=False)
+    by_dali = map(backend.to_host, graph.decode(files).each())
     for image, file, dali in zip(images, files, by_dali):
         expected = decoded(encoded(image, quality=90))
         for got in decoded(file.tobytes()), cv2.imdecode(file, cv2.IMREAD_COLOR_RGB), dali:

@@ -16,6 +16,7 @@ SAME = {
     "semicolons": "sep=;\n" + CLEAN.replace(",", ";"),
     "a title and gaps": "My labels,,\n,,\n\n" + CLEAN.replace("\n", ",\n\n") + ",,\n",
     "spaces and quotes": ' ID , Label \n"007", "café" \n cat.0 , dog\n"x y","dog"',
+    "pasted spaces": CLEAN.replace("y,dog", "y,dog\u00a0\u200b"),
     "no header": CLEAN.partition("\n")[2],
     "zeros dropped": CLEAN.replace("007", "7"),
     "full paths": "file,class\nC:\\data\\train\\007.jpg,café\n./train/cat.0.jpg,dog\nx y.png,dog",
@@ -43,6 +44,8 @@ def test_tables_as_people_save_them(tmp_path, table):
     [
         (CLEAN.encode("cp1252"), "line 2.*UTF-8"),
         (CLEAN.replace("y,dog", "y,Dog"), "'dog'.*line 3.*'Dog'.*line 4"),
+        (CLEAN.replace("y,dog", "y,dog."), "one class"),
+        ("id,label\n007,\ncat.0,\n", "no column with labels"),
         ("id,age,kind\n007,1,a\ncat.0,2,b\n", "--label-field.*age, kind"),
         (CLEAN.replace("0,dog", "0,dog, big"), "line 3: more cells"),
         (CLEAN.replace("0,dog", '0,"dog'), "quote"),
