@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
@@ -31,7 +31,11 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        wait([future for future in pending if not future.cancel()])
+        _abandon(pending)
+
+
+def _abandon(futures: Iterable[Future[R]]) -> None:
+    wait([future for future in futures if not future.cancel()])
 
 
 class Crew:
@@ -42,7 +46,14 @@ class Crew:
         self._pool = ThreadPoolExecutor(self.size, "augpipe-crew")
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        return list(self._pool.map(function, items) if self.size > 1 else map(function, items))
+        """Raises the first failure, once no part is running any more."""
+        if self.size == 1:
+            return list(map(function, items))
+        futures = [self._pool.submit(function, item) for item in items]
+        for failed in [future for future in wait(futures, return_when=FIRST_EXCEPTION).done if future.exception()]:
+            _abandon(futures)
+            failed.result()
+        return [future.result() for future in futures]
 
     def split(self, function: Callable[[int, int], R], count: int) -> list[R]:
         """Call `function(start, stop)` on even parts of `range(count)`."""

@@ -109,7 +109,7 @@ class ImageOptions(SourceOptions):
     policy: PolicyOption = option("default", "NAME|FILE|none", "A built-in (see `augpipe policies`) or a file.")
     size: Size | None = option(None, "N|HxW", "Output size. Default: the images' own if all share one, else 224.")
     crop: Annotated[Literal["random", "center", "pad", "none"], Word] | None = option(
-        None, "random|center|pad|none", "Default: none if the images keep their size, else random."
+        None, "random|center|pad|none", "Default: none if images of one size fit, else random."
     )
     flip: bool = option(False, "", "Store random horizontal flips.")
     partner: Annotated[Literal["any", "other-class", "next-class"], Word] = option(
@@ -148,7 +148,7 @@ class JobOptions(CopyOptions):
         "420", "420|444", "JPEG chroma subsampling."
     )
     encoder: Annotated[Literal["libjpeg", "kernels"], Word] = option(
-        "libjpeg", "libjpeg|kernels", "kernels encodes JPEG on the GPU; it has not yet run on one."
+        "libjpeg", "libjpeg|kernels", "kernels encodes JPEG on the GPU; it is untried on a real one."
     )
     shards: int | None = option(None, "N", "Shards of each copy. Default: from the data's size.", ge=1)
     max_rejects: int | None = option(None, "N", "Stop past this many bad samples. Default: 1%, at least 10.", ge=0)

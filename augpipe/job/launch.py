@@ -4,9 +4,9 @@ import os
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,6 +67,23 @@ class RemoteWorker:
         return Done(sum(images for images, _ in reports), rejects, self._worker.clock.take())
 
 
+@contextmanager
+def prepared(settings: JobOptions) -> Iterator[str]:
+    """Connects to Ray if asked to, and yields the kind of device that the tasks will run on."""
+    if settings.executor == "local":
+        backend = backend_for(settings.device)
+        log.info("Using the %s.", backend.description)
+        yield backend.name
+        return
+    with cluster.connected(settings.ray_address) as ray:
+        has_gpus = ray.cluster_resources().get("GPU", 0) >= 1  # the driver often has none itself
+        if settings.device.startswith("gpu") and not has_gpus:
+            raise AugpipeError("This Ray cluster has no GPU. Use --device cpu.")
+        device = "gpu" if has_gpus and settings.device != "cpu" else "cpu"
+        log.info("Using the %ss of a Ray cluster.", device.upper())
+        yield device
+
+
 def run(
     assignment: Assignment, settings: JobOptions, share: Share, todo: Todo, report: Report, clock: StageClock
 ) -> None:
@@ -109,14 +126,6 @@ def run_on_processes(
     finally:
         for pool in pools:
             pool.shutdown(kill_workers=True)
-
-
-def ray_device(ray: Any, device: str) -> str:
-    """The driver of a GPU cluster often has none itself."""
-    has_gpus = ray.cluster_resources().get("GPU", 0) >= 1
-    if device.startswith("gpu") and not has_gpus:
-        raise AugpipeError("This Ray cluster has no GPU. Use --device cpu.")
-    return "gpu" if has_gpus and device != "cpu" else "cpu"
 
 
 def run_on_ray(

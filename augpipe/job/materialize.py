@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from augpipe import cluster
 from augpipe.concurrency import START_UP, StageClock
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.job import finish, launch
@@ -17,7 +16,6 @@ from augpipe.job.resume import remaining
 from augpipe.job.spec import SplitJob, held_out_job, train_job
 from augpipe.job.state import State
 from augpipe.job.worker import Todo
-from augpipe.kernels.devices import backend_for
 from augpipe.options import JobOptions
 from augpipe.policy import Policy
 from augpipe.policy.pairing import Partners
@@ -27,7 +25,7 @@ from augpipe.shards.manifest import NAME as MANIFEST
 from augpipe.shards.manifest import TRAIN, Manifest
 from augpipe.sources import Labelling, Reject, Source, open_dataset
 from augpipe.sources.dataset import require_samples
-from augpipe.storage import Location, open_store
+from augpipe.storage import Location, Store, open_store
 from augpipe.storage.locate import find
 from augpipe.text import byte_size
 
@@ -62,25 +60,16 @@ def materialize(
     state, clock = State(store), StageClock()
     try:
         with ExitStack() as stack:
-            if settings.executor == "ray":
-                device = launch.ray_device(
-                    stack.enter_context(cluster.connected(settings.ray_address)), settings.device
-                )
-                log.info("Using the %ss of a Ray cluster.", device.upper())
-            else:
-                device = backend_for(settings.device).name
-                log.info("Using the %s.", backend_for(settings.device).description)
+            device = stack.enter_context(launch.prepared(settings))
             state.require_ours_or_empty()
             stack.enter_context(store.writing(str(share)))
             jobs = _plan(source, settings, device, state)
-            budget = Budget(
-                settings.max_rejects, sum(len(job.index) + len(job.index.rejects) for job in jobs.values()), _GO_ON
-            )
-            budget.spend([reject for job in jobs.values() for reject in job.index.rejects])
+            unusable = [reject for job in jobs.values() for reject in job.index.rejects]
+            budget = Budget(settings.max_rejects, sum(len(job.index) for job in jobs.values()) + len(unusable), _GO_ON)
+            budget.spend(unusable)
             todo = _take_up(jobs, share, state, budget)
-            images, busy = _run(
-                launch.Assignment(jobs, store, str(share), settings.batch_size), settings, share, todo, budget, clock
-            )
+            assignment = launch.Assignment(jobs, store, str(share), settings.batch_size)
+            images, busy = _run(assignment, settings, share, todo, budget, clock)
             manifest = _finish(state, budget)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -91,18 +80,18 @@ def materialize(
     stages = {stage: round(seconds, 3) for stage, seconds in sorted(clock.take().items(), key=lambda item: -item[1])}
     shards = manifest.shards if manifest else []
     return Result(
-        store.location,
-        manifest is not None,
-        images,
-        sum(shard.count for shard in shards),
-        len(shards),
-        sum(shard.size for shard in shards),
-        len(budget.rejects),
-        device,
-        round(time.perf_counter() - started, 3),
-        round(images / busy, 1),
-        stages,
-        next((stage for stage in stages if stage != START_UP), None),
+        out=store.location,
+        complete=manifest is not None,
+        images=images,
+        samples=sum(shard.count for shard in shards),
+        shards=len(shards),
+        bytes=sum(shard.size for shard in shards),
+        rejects=len(budget.rejects),
+        device=device,
+        seconds=round(time.perf_counter() - started, 3),
+        images_per_second=round(images / busy, 1),
+        stages=stages,
+        bottleneck=next((stage for stage in stages if stage != START_UP), None),
     )
 
 
@@ -114,8 +103,7 @@ def _plan(source: Source, settings: JobOptions, device: str, state: State) -> di
     held_out = {split: (dataset, index) for split, index in dataset.splits.items() if split != TRAIN}
     for split, given in ("validation", settings.validation), ("test", settings.test):
         if given:
-            labelling = Labelling(settings.labels, settings.label_field, dataset.train.classes, optional=True)
-            other = open_dataset(given, state.store, labelling)
+            other = open_dataset(given, state.store, Labelling.of(settings).for_held_out(dataset.train.classes))
             if len(other.splits) > 1 and split not in other.splits:
                 raise UsageError(f"--{split} must be one split; {other.name} holds {', '.join(other.splits)}.")
             held_out[split] = other, other.splits.get(split, other.train)
@@ -144,24 +132,26 @@ def _take_up(jobs: Mapping[str, SplitJob], share: Share, state: State, budget: B
     receipts = state.receipts({task: tasks[task] for task in mine})
     todo = remaining(jobs, mine, receipts, state)
     budget.spend([reject for receipt in receipts.values() for reject in receipt.rejects])
-    needed = sum(
-        jobs[task.split].estimated_bytes(jobs[task.split].plan.size(task.number))
-        for task in todo
-        if task not in receipts
-    )
-    if todo:
-        resumed = f", resuming after {len(mine) - len(todo):,} of {len(mine):,} tasks" if len(todo) < len(mine) else ""
-        log.info("Writing about %s%s.", byte_size(needed), resumed)
-    if (free := state.store.free_bytes()) is not None and needed * _SMALLEST_LIKELY > free:
-        raise AugpipeError(
-            f"This job needs about {byte_size(needed)}, and {state.store.location} has {byte_size(free)} free. "
-            "Make room, or lower --copies, --size or --quality."
-        )
-    if free is not None and needed > free:
-        log.warning("Only %s is free. If that runs out, make room and run the command again.", byte_size(free))
+    if 0 < len(todo) < len(mine):
+        log.info("Resuming: %d of %d tasks are left.", len(todo), len(mine))
+    new = [(jobs[task.split], task.number) for task in todo if task not in receipts]
+    if new:
+        _require_room(sum(job.estimated_bytes(job.plan.size(number)) for job, number in new), state.store)
     for job in jobs.values():
         state.claim(job)
     return todo
+
+
+def _require_room(needed: int, store: Store) -> None:
+    log.info("Writing about %s.", byte_size(needed))
+    if (free := store.free_bytes()) is None or needed <= free:
+        return
+    if needed * _SMALLEST_LIKELY > free:
+        raise AugpipeError(
+            f"This job needs about {byte_size(needed)}, and {store.location} has {byte_size(free)} free. "
+            "Make room, or lower --copies, --size or --quality."
+        )
+    log.warning("Only %s is free. If that runs out, make room and run the command again.", byte_size(free))
 
 
 def _run(

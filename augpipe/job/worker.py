@@ -102,7 +102,8 @@ class Worker:
                     with self.clock("publish"):
                         publishing.result()
                 if made.batch.last:
-                    publishing, current = (publisher.submit(self._publish, task, current, todo[task], drafts), None)
+                    publishing = publisher.submit(self._publish, task, current, todo[task], drafts)
+                    current = None
                 report(sum(len(copy.labels) for copy in made.copies), made.rejects)
             if publishing:
                 with self.clock("publish"):

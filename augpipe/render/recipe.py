@@ -43,7 +43,8 @@ class Recipe:
         size = options.size or native or _USUAL_SIZE
         if max(size) > limits.OUTPUT_SIDE:
             raise UsageError(f"The images are {size[0]}x{size[1]}; the limit is {limits.OUTPUT_SIDE}. Give --size.")
-        crop = options.crop or ("none" if size == native else "random")
+        roomy = native and size[0] >= native[0] and size[1] >= native[1]
+        crop = options.crop or ("none" if roomy else "random")
         shared = ("flip", "partner", "patch", "grey", "background", "seed")
         return cls(
             Policy.load(options.policy, max(size)), size, crop, **{name: getattr(options, name) for name in shared}

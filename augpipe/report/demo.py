@@ -34,7 +34,7 @@ def demo(folder: str | os.PathLike[str], device: str = "auto") -> Result:
         for number in range(_EACH):
             _scene(outline, rng).save(data := io.BytesIO(), "JPEG", quality=92, comment=MARK)
             claim(root / "images" / name / f"{number:02d}.jpg").write_bytes(data.getvalue())
-    options = {"copies": 8, "pairing": 0.25, "size": 128, "crop": "center", "device": device}
+    options = {"copies": 8, "pairing": 0.25, "size": 128, "crop": "center", "device": device, "world_size": 1}
     result = materialize(root / "images", root / "shards", config=None, **options)
     preview(root / "images", sheet, rows=4, columns=6, op=None, config=None, **options)
     return result

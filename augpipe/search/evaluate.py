@@ -81,7 +81,7 @@ def load_sets(
         native = native_size(dataset.train)
         size = settings.size or (native if native and max(native) <= SMALL_SIDE else (SMALL_SIDE, SMALL_SIDE))
         training = load_images(dataset.train, size, native is not None, settings.max_images, backend, rng)
-    with temporary_dataset(test, Labelling(None, settings.label_field, training.classes)) as dataset:
+    with temporary_dataset(test, Labelling.of(settings).for_held_out(training.classes)) as dataset:
         index = dataset.splits.get("test") or dataset.splits.get("validation") or dataset.train
         if index.rejects:
             log.warning("%d test samples are left out, such as %s: %s", len(index.rejects), *index.rejects[0])

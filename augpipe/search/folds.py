@@ -52,8 +52,10 @@ def explore(bench: Workbench, first: Probe, ops: Sequence[Op], options: SearchOp
                         raise InterruptedError
                     return ray.get(actor.judge.remote(policy))
 
-                paper.explore_fold(number, judge, ops, options, journal, advance)
-                ray.kill(actor)
+                try:
+                    paper.explore_fold(number, judge, ops, options, journal, advance)
+                finally:
+                    ray.kill(actor)
 
             try:
                 Crew(at_once).map(run, range(options.folds))

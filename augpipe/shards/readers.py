@@ -53,8 +53,8 @@ configs:
 
 # {_plain(manifest.source)}, augmented
 
-WebDataset shards {MARK} {manifest.versions["augpipe"]}, with {len(manifest.classes):,} classes. A copy holds every
-image once and is meant for one epoch. {manifest.rejects:,} samples were left out; `rejects.jsonl` says why.
+WebDataset shards {MARK} {manifest.versions["augpipe"]}, with {len(manifest.classes):,} classes.
+A copy holds every image once and is meant for one epoch. Samples left out: {manifest.rejects:,} (see `rejects.jsonl`).
 
 | Split | Copies | Shards | Samples |
 | --- | --- | --- | --- |

@@ -45,6 +45,9 @@ class Labelling:
     def of(cls, options: SourceOptions) -> "Labelling":
         return cls(options.labels, options.label_field, options.classes)
 
+    def for_held_out(self, training_classes: Sequence[str]) -> "Labelling":
+        return Labelling(self.labels, self.label_field, training_classes, optional=True)
+
 
 @dataclass
 class Dataset:
