@@ -5,6 +5,8 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from nvidia.dali import Pipeline, fn
+from nvidia.dali.pipeline import do_not_convert
 
 from augpipe.concurrency import Crew
 from augpipe.errors import UsageError
@@ -25,6 +27,7 @@ Transform = Callable[[Backend, Images, np.ndarray], Work | None]
 _BYTES_A_THREAD = 1 << 20
 
 
+@do_not_convert  # under enable_conditionals, DALI would rewrite all that these two call
 def augment(images: Any, policy: PolicyLike = "default", *, seed: int | None = None) -> Any:
     """Apply a policy to a batch of uint8 HWC RGB images of any sizes, on the device that they are on.
 
@@ -44,6 +47,7 @@ def augment(images: Any, policy: PolicyLike = "default", *, seed: int | None = N
     return _operator(images, transform, seed)
 
 
+@do_not_convert
 def sample_pairing(
     images: Any, *, patch: float = 1.0, enabled: Callable[[], bool] = lambda: True, seed: int | None = None
 ) -> Any:
@@ -79,8 +83,6 @@ def _with_partners(backend: Backend, batch: Images, keys: np.ndarray) -> tuple[I
 
 
 def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
-    from nvidia.dali import Pipeline, fn
-
     pipeline = Pipeline.current()
     if pipeline is None:
         raise UsageError("augpipe's operators go inside a DALI pipeline definition.")

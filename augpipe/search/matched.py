@@ -68,4 +68,6 @@ def select(probe: Probe, guard: Guard, pool: list[SubPolicy], keep: float, image
             alive[ranked[max(1, round(len(members) * (1 - (1 - keep) * way))) :]] = False
     if not alive.any():
         raise AugpipeError("Every candidate changes the class of these images.")
-    return Candidates(pool, strength, loss, alive)
+    # For the report: those dropped early saw only the first images, which may be easier than the rest.
+    difficulty = seen.loss[alive].mean(0)
+    return Candidates(pool, strength, np.nanmean(seen.loss - difficulty, 1) + difficulty.mean(), alive)

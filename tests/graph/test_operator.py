@@ -68,6 +68,14 @@ def test_the_pairing_operator_averages_with_another_image(device, equal):
         assert np.array_equal(got, image)
 
 
+def test_the_operator_works_beside_conditionals(caplog):
+    def invert(batch):
+        return augpipe.augment(batch, Policy(((Step("Invert"),),)))
+
+    assert np.array_equal(run(UNEQUAL[:1] * 4, invert, enable_conditionals=True)[0], 255 - UNEQUAL[0])
+    assert "AutoGraph" not in caplog.text
+
+
 def test_other_kinds_of_image_are_refused():
     with pytest.raises(Exception, match="uint8 HWC RGB"):
         run([np.zeros((4, 4, 3), np.float32)], augpipe.augment)
