@@ -19,7 +19,7 @@ from augpipe.search.training import fast_math
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DEFAULT = ModelOptions.model_fields["model"].default
 
-# The default model ranks candidates at these sizes as it does at 224 (docs/measurements.md).
+# On the CPU the default model runs at these sizes, with a twelfth and a third of the pixels.
 _SMALL_INPUT, _PHOTO_INPUT = 64, 128
 
 
@@ -63,9 +63,9 @@ def model_name(options: ModelOptions) -> str:
     return Path(options.model).name if Path(options.model).exists() else str(options.model)
 
 
-def load_network(options: ModelOptions, image_side: int) -> Network:
+def load_network(options: ModelOptions, image_side: int, on_cpu: bool) -> Network:
     network = _load(options)
-    if options.model == _DEFAULT:
+    if options.model == _DEFAULT and on_cpu:
         network.size = _SMALL_INPUT if image_side <= _SMALL_INPUT else _PHOTO_INPUT
     size = options.input_size or network.size
     mean, std = network.normalisation

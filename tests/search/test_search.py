@@ -207,7 +207,7 @@ def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name
     from augpipe.search.models import load_network
 
     try:
-        network = load_network(ModelOptions.parse({"model": name}), 32)
+        network = load_network(ModelOptions.parse({"model": name}), 32, on_cpu=True)
     except AugpipeError:
         if os.environ.get("CI"):
             raise
