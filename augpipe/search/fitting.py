@@ -11,7 +11,7 @@ from augpipe.options import ModelOptions
 from augpipe.progress import progress
 from augpipe.search.data import LabelledImages
 from augpipe.search.models import Network
-from augpipe.search.training import Batch, Classifier, outputs, shuffled_batches, train, train_small_net
+from augpipe.search.training import Batch, Classifier, outputs, place, shuffled_batches, train, train_small_net
 
 _BATCH = 64
 _TUNING_EPOCHS, _TUNING_STEPS = 4, (30, 200)
@@ -44,7 +44,7 @@ def fit(network: Network | None, data: LabelledImages, options: ModelOptions, se
     network.head = _linear_head(outputs(network, data.pixels), data)
     if not network.ours or not (total := steps(_TUNING_EPOCHS, _TUNING_STEPS)):
         return network, "given a linear head"
-    network.to(memory_format=torch.channels_last)
+    place(network, data.device)
     has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
     optimizer = torch.optim.AdamW(network.parameters(), 1e-3 if has_batch_norm else 5e-5, fused=True)
     with progress("Fine-tuning", total, "steps") as advance:

@@ -34,6 +34,11 @@ def _cpu_has_bf16() -> bool:
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
+def place(net: Any, device: torch.device) -> None:
+    """With weights laid out channels last, as the images are."""
+    net.to(device, memory_format=torch.channels_last)
+
+
 class SmallNet(nn.Module):
     """Eight convolutions in two residual stages."""
 
@@ -63,7 +68,7 @@ def train_small_net(
     batches: Iterable[Batch], steps: int, classes: int, width: int | None, device: torch.device, advance: Advance
 ) -> nn.Module:
     net = SmallNet(classes, width or (64 if device.type == "cuda" else 16))
-    net.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    place(net, device)
     optimizer = torch.optim.SGD(net.parameters(), 0.2, momentum=0.9, nesterov=True, weight_decay=1e-3, fused=True)
     train(net, optimizer, batches, steps, advance)
     return net
