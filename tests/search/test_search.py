@@ -220,6 +220,8 @@ def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name
 def test_checkpoints_and_exports_load_and_pickled_code_does_not_run(sets, tmp_path):
     from safetensors.torch import save_file
 
+    pytest.importorskip("onnxscript")
+
     torch.manual_seed(0)
     model = timm.create_model("resnet10t", num_classes=7).eval()
     torch.save(
