@@ -167,7 +167,7 @@ class StreamOptions(ImageOptions):
     policy: PolicyOption = None
     device: Annotated[str, Word] = "cpu"
     pairing: bool = False
-    split: str = "train"
+    split: Annotated[str, BeforeValidator(lambda name: "validation" if name == "val" else name)] = "train"
     epochs: int | None = Field(None, ge=1)
     schedule: InstanceOf[Schedule] = Schedule()
     stored_copy: int | None = Field(None, ge=0)

@@ -101,6 +101,10 @@ def cli(*args, status=0, **settings):
     return done
 
 
+def as_flags(options):
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -52,7 +52,7 @@ class Feed(Protocol):
 class StoredFeed:
     def __init__(self, store: Store, options: StreamOptions) -> None:
         manifest = Manifest.read(store)
-        split = "validation" if options.split == "val" else options.split
+        split = options.split
         plain, paired = manifest.copies(split), manifest.copies(TRAIN_PAIRED) if split == TRAIN else {}
         if options.stored_copy is not None:
             if not (shards := (plain | paired).get(options.stored_copy)):
@@ -131,7 +131,7 @@ class OnlineFeed:
     """An epoch is a copy that is never stored."""
 
     def __init__(self, dataset: Dataset, options: StreamOptions) -> None:
-        split = "validation" if options.split == "val" else options.split
+        split = options.split
         if split not in dataset.splits:
             raise UsageError(f"{dataset.name} has no split {split!r}. It has: {', '.join(dataset.splits)}.")
         recipe = Recipe.resolve(options, native_size(dataset.train))

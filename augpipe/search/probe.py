@@ -39,7 +39,6 @@ class Probe:
 
     def __init__(self, model: Classifier, held_out: LabelledImages, seed: int) -> None:
         self.model, self.data, self._seed = model, held_out, seed
-        self.passes = 0
 
     def judge(
         self, policy: Policy, positions: np.ndarray, each: bool = False, advance: Advance | None = None
@@ -50,7 +49,6 @@ class Probe:
             log_p = outputs(self.model, images.stacked()).log_softmax(1).cpu().numpy()
             labels = self.data.labels[chosen]
             parts.append((-log_p[np.arange(len(labels)), labels], log_p.argmax(1) == labels, np.exp(log_p.max(1))))
-            self.passes += len(chosen)
             if advance:
                 advance(len(chosen))
         shape = (len(policy), -1) if each else (-1,)

@@ -5,13 +5,13 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import AUGPIPE, ROOT, cli, fingerprint, wait_for
+from helpers import AUGPIPE, ROOT, as_flags, cli, fingerprint, wait_for
 
 import augpipe
 from augpipe.job.ranks import Share, find_share
 
 OPTIONS = {"copies": 8, "pairing": 0.5, "size": 640, "shards": 10}
-FLAGS = [str(word) for name, value in OPTIONS.items() for word in (f"--{name}", value)]
+FLAGS = as_flags(OPTIONS)
 
 
 @pytest.fixture(scope="module")

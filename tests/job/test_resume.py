@@ -8,13 +8,13 @@ import time
 
 import numpy as np
 import pytest
-from helpers import AUGPIPE, class_folders, cli, fingerprint, tar_bytes, wait_for, write_tree
+from helpers import AUGPIPE, as_flags, class_folders, cli, fingerprint, tar_bytes, wait_for, write_tree
 
 import augpipe
 from augpipe import AugpipeError
 
 OPTIONS = {"copies": 6, "pairing": 0.5, "size": 448, "shards": 12}
-FLAGS = [str(word) for name, value in OPTIONS.items() for word in (f"--{name}", value)]
+FLAGS = as_flags(OPTIONS)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import AUGPIPE, ROOT, cli, wait_for
+from helpers import AUGPIPE, ROOT, as_flags, cli, wait_for
 
 import augpipe
 from augpipe import AugpipeError, Policy, UsageError
@@ -178,7 +178,7 @@ def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
         "trials": 30,
         "probe": 8,
     }
-    flags = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+    flags = as_flags(options)
     study, out = tmp_path / "p.json.study", tmp_path / "p.json"
     job = subprocess.Popen([*AUGPIPE, "search", sets / "tints.npz", "--out", out, *flags], stderr=subprocess.DEVNULL)
     wait_for(lambda: study.exists() and study.read_text().count("\n") > 15)
