@@ -8,7 +8,7 @@ import pytest
 # Numba's cache notices a change to a loop's own file, but not to the arithmetic that it inlines.
 _sources = b"".join(
     path.read_bytes()
-    for path in sorted(Path(__file__).parents[1].glob("augpipe/[kprs]*/*.py"))
+    for path in sorted(Path(__file__).parents[1].glob("augpipe/**/*.py"))
     if b"kernels.portable" in path.read_bytes() or path.parent.name in ("kernels", "policy")
 )
 os.environ.setdefault(

@@ -43,14 +43,12 @@ class DecodeError(Exception):
 class Graph:
     """For one thread at a time. Everything that varies reaches it as data, so it is built once."""
 
-    def __init__(self, backend: Backend, capacity: int, threads: int = 1, regions: bool = True) -> None:
+    def __init__(self, backend: Backend, capacity: int, threads: int = 1) -> None:
         self._backend, self._capacity, self._threads = backend, capacity, threads
         self._pipeline: Any = None
-        # The CPU saves time on rows and columns that no crop shows; the GPU's decoder is fixed-function.
-        self.decodes_regions = regions and backend.name == "cpu"
 
-    def decode(self, encoded: Sequence[np.ndarray], regions: Any = None) -> Images:
-        """Valid until the next call. `regions`, rows of (top, left, height, width), count if `decodes_regions`."""
+    def decode(self, encoded: Sequence[np.ndarray]) -> Images:
+        """Valid until the next call."""
         if len(encoded) > (self._capacity if self._pipeline else 0):
             self._capacity = max(self._capacity, len(encoded))
             with starting_up():
@@ -58,26 +56,23 @@ class Graph:
                 with _registering:
                     _pipelines.add(self._pipeline)
                 self._pipeline.build()
-        inputs: dict[str, Any] = {"encoded": list(encoded)}
-        if self.decodes_regions:
-            inputs |= {"corner": regions[:, :2].astype(np.int32), "extent": regions[:, 2:].astype(np.int32)}
         try:
-            (decoded,) = self._pipeline.run(**inputs)  # returns once the device has finished
+            (decoded,) = self._pipeline.run(encoded=list(encoded))  # returns once the device has finished
         except RuntimeError as error:
             raise DecodeError(str(error)) from None
         layout = np.array([(image.data_ptr(), *image.shape()[:2]) for image in decoded], np.int64)
         return self._backend.at_addresses(layout, decoded)
 
-    def culprits(self, encoded: Sequence[np.ndarray], regions: np.ndarray, first: int = 0) -> list[int]:
+    def culprits(self, encoded: Sequence[np.ndarray], first: int = 0) -> list[int]:
         """The positions of the images that DALI refuses, by bisection."""
         try:
-            self.decode(encoded, regions)
+            self.decode(encoded)
         except DecodeError:
             if len(encoded) == 1:
                 return [first]
             half = len(encoded) // 2
-            early = self.culprits(encoded[:half], regions[:half], first)
-            return early + self.culprits(encoded[half:], regions[half:], first + half)
+            early = self.culprits(encoded[:half], first)
+            return early + self.culprits(encoded[half:], first + half)
         return []
 
     def define(self) -> Any:
@@ -90,10 +85,5 @@ class Graph:
             settings |= {"device": "mixed", "hw_decoder_load": 1.0}
         with pipeline:
             encoded = fn.external_source(name="encoded", no_copy=True)
-            if self.decodes_regions:
-                corner, extent = fn.external_source(name="corner"), fn.external_source(name="extent")
-                decoded = fn.decoders.image_slice(encoded, start=corner, shape=extent, axes=[0, 1], **settings)
-            else:
-                decoded = fn.decoders.image(encoded, **settings)
-            pipeline.set_outputs(decoded)
+            pipeline.set_outputs(fn.decoders.image(encoded, **settings))
         return pipeline

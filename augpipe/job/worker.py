@@ -30,7 +30,7 @@ from augpipe.storage import Store
 _GPU_LANES = 3  # one decoding, one augmenting, one encoding
 _LANES_BYTES = 8 << 30
 _BATCH_BYTES = {"cpu": 24 << 20, "gpu": 512 << 20}  # of output pixels
-_BATCH_SIZES = {"cpu": (32, 512), "gpu": (256, 4096)}  # most source images: photos, then small ones
+_BATCH_SIZES = {"cpu": (72, 512), "gpu": (256, 4096)}  # most source images: photos, then small ones
 _SMALL_BYTES = 64 * 64 * 3
 
 Todo = Mapping[Task, set[Stored]]  # each task, and its files that need no rewriting

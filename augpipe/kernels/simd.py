@@ -86,6 +86,11 @@ def swap_bytes(typing: Any, word: Any) -> Any:
 
 
 @intrinsic
+def leading_zeros(typing: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctlz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
 def copy_bytes(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
     """memmove between byte arrays: Numba's slice assignment goes element by element."""
 

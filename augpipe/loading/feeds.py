@@ -102,7 +102,7 @@ class StoredFeed:
             keys, shapes = key(Purpose.EPOCH, options.seed, samples, epoch), np.tile(shape, (len(samples), 1))
             crops = draw_crops(options.crop or "none", options.flip, keys, shapes, size)
             if not hasattr(thread, "graph"):
-                thread.graph = Graph(backend, chunk, crew.size, regions=False)
+                thread.graph = Graph(backend, chunk, crew.size)
             with backend.in_background():
                 batch = backend.xp.empty((len(samples), *size, 3), np.uint8)
                 for part in (slice(start, start + chunk) for start in range(0, len(samples), chunk)):

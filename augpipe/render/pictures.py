@@ -12,6 +12,7 @@ from augpipe.kernels.checksums import checksums
 from augpipe.policy.crops import spare_detail
 from augpipe.policy.randomness import key
 from augpipe.render import host_decode
+from augpipe.render.jpeg.scan import Scan
 from augpipe.render.recipe import Recipe
 from augpipe.render.triage import DALI, RAW, triage
 from augpipe.sources import Index
@@ -21,6 +22,7 @@ class Picture(NamedTuple):
     sample: int
     content: np.ndarray  # a file's bytes for DALI, or (height, width, 3) pixels, perhaps shrunk
     shape: tuple[int, int]  # upright and at full size
+    scan: Scan | None = None  # of a JPEG for DALI
 
 
 def load_pictures(
@@ -41,15 +43,16 @@ def load_pictures(
             blobs, failures = index.read(index.images[part])
             digest = content_digest(part, blobs)
         with clock("check"):
-            verdicts = triage(*blobs).tolist()
+            verdicts = triage(blobs)
         loaded: list[Picture | str] = []
-        for position, (sample, data, (route, height, width)) in enumerate(zip(part.tolist(), blobs.each(), verdicts)):
+        files = zip(part.tolist(), blobs.each(), verdicts.routes.tolist())
+        for position, (sample, data, (route, height, width)) in enumerate(files):
             if position in failures:
                 loaded.append(failures[position])
             elif route == RAW:
                 loaded.append(Picture(sample, data[-height * width * 3 :].reshape(height, width, 3), (height, width)))
             elif route == DALI and sample not in refused:
-                loaded.append(Picture(sample, data, (height, width)))
+                loaded.append(Picture(sample, data, (height, width), verdicts.scan(position)))
             else:
                 with clock("decode"):
                     loaded.append(on_host(sample, data))

@@ -18,6 +18,7 @@ from augpipe.policy.pairing import Partners
 from augpipe.render.partners import VARIETY, Matches, match
 from augpipe.render.pictures import Picture, load_pictures
 from augpipe.render.recipe import Copy, Recipe
+from augpipe.render.regions import narrow
 from augpipe.render.views import ViewPlan, plan_views
 from augpipe.sources import Index
 
@@ -25,7 +26,6 @@ T = TypeVar("T")
 
 # Copies are made a few at a time: within the CPU's cache, or enough to fill a GPU.
 _GROUP_BYTES = {"cpu": 2 << 20, "gpu": 256 << 20}
-_MARGIN = 2  # chroma upsampling reads this far past a region's edge
 
 
 class Views(NamedTuple):
@@ -117,18 +117,18 @@ class Renderer:
         """The pictures on the device, and the crops relative to what was decoded of them."""
         graph, parts = self._thread.graph, []
         for_dali = np.array([picture.content.ndim == 1 for picture in pictures])
-        regions, crops = _within_decoded(pictures, plan, for_dali & graph.decodes_regions)
-        if encoded := [picture.content for picture in pictures if picture.content.ndim == 1]:
+        contents, shapes, crops = narrow(pictures, plan, self.crew)
+        if encoded := [content for content in contents if content.ndim == 1]:
             try:
-                parts.append(graph.decode(encoded, regions[for_dali]))
+                parts.append(graph.decode(encoded))
             except DecodeError as error:
-                if culprits := np.flatnonzero(for_dali)[graph.culprits(encoded, regions[for_dali])].tolist():
+                if culprits := np.flatnonzero(for_dali)[graph.culprits(encoded)].tolist():
                     raise _RefusedError({pictures[position].sample for position in culprits}) from None
                 raise AugpipeError(f"DALI failed on a batch, but on none of its images: {error}") from None
-            if not np.array_equal(parts[0].shapes, regions[for_dali, 2:]):
+            if not np.array_equal(parts[0].shapes, shapes[for_dali]):
                 raise AugpipeError("DALI decoded an image to another size than its header gives.")
-        if on_host := [picture.content.ravel() for picture in pictures if picture.content.ndim == 3]:
-            parts.append(Images(self.backend.xp.asarray(np.concatenate(on_host)), packed(regions[~for_dali, 2:])[0]))
+        if on_host := [content.ravel() for content in contents if content.ndim == 3]:
+            parts.append(Images(self.backend.xp.asarray(np.concatenate(on_host)), packed(shapes[~for_dali])[0]))
         return self.backend.gather(parts).pick(np.argsort(np.argsort(~for_dali, kind="stable"))), crops
 
     def _copies(self, sources: Images, plan: ViewPlan, crops: np.ndarray, finish: Callable[[Array], T]) -> list[T]:
@@ -172,20 +172,3 @@ class _RefusedError(Exception):
 
     def __init__(self, samples: set[int]) -> None:
         self.samples = samples
-
-
-def _within_decoded(pictures: list[Picture], plan: ViewPlan, partly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The region of each picture that will be in memory, and the crops relative to it."""
-    full = np.array([picture.shape for picture in pictures])
-    held = np.array([picture.shape if picture.content.ndim == 1 else picture.content.shape[:2] for picture in pictures])
-    scale = (held / full)[plan.pictures]
-    near = np.minimum(np.rint(plan.crops[:, 1::-1] * scale), held[plan.pictures] - 1).astype(np.int64)
-    far = np.maximum(np.rint((plan.crops[:, 1::-1] + plan.crops[:, 3:1:-1]) * scale), near + 1).astype(np.int64)
-    corners, ends = held.copy(), np.zeros_like(held)
-    np.minimum.at(corners, plan.pictures, near)
-    np.maximum.at(ends, plan.pictures, far)
-    corners = np.where(partly[:, None], np.maximum(corners - _MARGIN, 0), 0)
-    ends = np.where(partly[:, None], np.minimum(ends + _MARGIN, held), held)
-    crops = plan.crops.copy()
-    crops[:, 1::-1], crops[:, 3:1:-1] = near - corners[plan.pictures], far - near
-    return np.column_stack([corners, ends - corners]), crops

@@ -51,7 +51,7 @@ def test_jpeg_kernels_are_as_good_as_the_cpus_encoder(quality):
 def test_every_decoder_reads_the_kernels_jpeg(device):
     backend, images = backend_for(device), assorted(50, 70)
     files = list(encode_jpeg(backend, backend.xp.asarray(images), 90, "420").each())
-    graph = Graph(backend, 8, regions=False)
+    graph = Graph(backend, 8)
     by_dali = map(backend.to_host, graph.decode(files).each())
     for image, file, dali in zip(images, files, by_dali):
         expected = decoded(encoded(image, quality=90))

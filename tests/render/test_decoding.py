@@ -8,14 +8,11 @@ import zlib
 
 import cv2
 import numpy as np
+import pytest
 from helpers import decoded, difference, encoded, picture, read_samples, write_tree
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import augpipe
-from augpipe.blobs import Blobs
-from augpipe.render.triage import DALI, triage
 
 PIXELS = picture(0, 40, 56)
 IMAGE = Image.fromarray(PIXELS)
@@ -110,53 +107,15 @@ def test_damaged_files_are_rejected_by_name_and_cost_only_themselves(tmp_path, d
     assert all(difference(samples[name], decoded(JPEG)).max() <= (device == "gpu") for name in good)
 
 
-@given(
-    st.integers(16, 90),
-    st.integers(16, 90),
-    st.integers(0, 2),
-    st.integers(5, 100),
-    st.booleans(),
-    st.integers(0, 3),
-    st.data(),
-)
-def test_triage_passes_whole_jpegs_and_no_cut_one(height, width, subsampling, quality, optimize, restarts, draw):
-    pixels = (
-        np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
-        if quality % 2
-        else picture(0, height, width)
-    )
-    whole = encoded(pixels, quality=quality, subsampling=subsampling, optimize=optimize, restart_marker_blocks=restarts)
-    cut = whole[: draw.draw(st.integers(0, len(whole) - 5))]
-    verdicts = triage(*Blobs.of([whole, cut, cut + b"\xff\xd9"]))
-    assert verdicts.tolist() == [[DALI, height, width], [0, 0, 0], [0, 0, 0]]
-
-
-def test_triage_reads_nothing_outside_a_damaged_file(tmp_path):
-    """With Numba's bounds checks on, in a process of its own."""
-    write_tree(
-        tmp_path,
-        {
-            "0": turned(6, "JPEG"),
-            "1": encoded(IMAGE, restart_marker_blocks=2),
-            "2": encoded(IMAGE, "PNG"),
-            "3": encoded(IMAGE, "PPM"),
-        },
-    )
-    script = """
-import numpy as np
-from augpipe.render.triage import triage
-rng, passed = np.random.default_rng(0), 0
-for n in range(20_000):
-    file = np.fromfile(str(n % 4), np.uint8)
-    file[rng.integers(700, size=n % 3 + 1)] = rng.choice([0, 255, rng.integers(256)])
-    file = file[: rng.integers(700)].copy() if n % 5 == 0 else file
-    passed += triage(file, np.array([0, len(file)]))[0, 0] > 0
-print(passed)
-"""
-    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert 0 < int(done.stdout) < 20_000
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+def test_a_crop_is_the_same_from_a_cut_jpeg_as_from_all_its_pixels(tmp_path, device, subsampling):
+    files = [encoded(picture(n, 90 + 7 * n, 200 - 5 * n), subsampling=subsampling, optimize=n % 2) for n in range(20)]
+    results = []
+    for name, content in ("jpeg", files), ("png", [encoded(decoded(file), "PNG") for file in files]):
+        source = write_tree(tmp_path / name / "in", {f"{n}.jpg": file for n, file in enumerate(content)})
+        results.append(through(tmp_path / name, source, device, size=48, crop="random")[0])
+    assert len(results[0]) == 20
+    assert max(difference(results[0][name], results[1][name]).max() for name in results[1]) <= (device == "gpu")
 
 
 def test_grey_stays_grey(tmp_path):

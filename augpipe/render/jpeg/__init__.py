@@ -1,0 +1,1 @@
+"""Checking and cutting baseline JPEGs without decoding them."""

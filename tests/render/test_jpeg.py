@@ -1,0 +1,92 @@
+"""Checking and cutting JPEGs, against what libjpeg-turbo makes of them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import simplejpeg
+from helpers import decoded, encoded, picture, write_tree
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from augpipe.blobs import Blobs
+from augpipe.render.jpeg.cut import cut
+from augpipe.render.triage import DALI, triage
+
+
+@st.composite
+def jpegs(draw):
+    height, width, rng = draw(st.integers(16, 120)), draw(st.integers(16, 120)), np.random.default_rng(0)
+    stripes = np.arange(width)[:, None] // 8 % 2 * np.full((height, 1, 3), 255)  # the largest DC differences
+    noise, flat = rng.integers(256, size=(height, width, 3)), np.full((height, width, 3), 250)
+    pixels = [picture(0, height, width), noise, flat, stripes][draw(st.integers(0, 3))].astype(np.uint8)
+    options = {
+        "quality": draw(st.sampled_from([5, 50, 90, 100])),
+        "optimize": draw(st.booleans()),
+        "restart_marker_blocks": draw(st.integers(0, 3)),
+    }
+    subsampling = draw(st.sampled_from(["4:4:4", "4:2:2", "4:2:0", "grey"]))
+    if subsampling == "grey":
+        return encoded(pixels[..., 0], **options)
+    return encoded(pixels, subsampling=subsampling, **options)
+
+
+@given(jpegs(), st.data())
+def test_triage_passes_whole_jpegs_and_no_truncated_one(whole, data):
+    short = whole[: data.draw(st.integers(0, len(whole) - 5))]
+    routes = triage(Blobs.of([whole, short, short + b"\xff\xd9"])).routes
+    assert routes.tolist() == [[DALI, *decoded(whole).shape[:2]], [0, 0, 0], [0, 0, 0]]
+
+
+@settings(max_examples=300)
+@given(jpegs(), st.data())
+def test_a_cut_keeps_every_pixel_of_its_region(whole, data):
+    files, expected = Blobs.of([whole]), decoded(whole)
+    (top, bottom), (left, right) = (
+        sorted(data.draw(st.sets(st.integers(0, side), min_size=2, max_size=2))) for side in expected.shape[:2]
+    )
+    held = np.array([top, left, bottom, right])
+    smaller = cut(files.at(0), *triage(files).scan(0), held).tobytes()
+    pixels = simplejpeg.decode_jpeg(smaller, strict=True)
+    assert np.array_equal(
+        pixels[top - held[0] : bottom - held[0], left - held[1] : right - held[1]], expected[top:bottom, left:right]
+    )
+    assert triage(Blobs.of([smaller])).routes.tolist() == [[DALI, *(held[2:] - held[:2])]]
+
+
+def test_a_cut_leaves_out_the_rest():
+    files, held = Blobs.of([encoded(picture(0, 400, 400), quality=95)]), np.array([100, 200, 200, 300])
+    assert len(cut(files.at(0), *triage(files).scan(0), held)) < len(files.data) / 8
+    assert held.tolist() == [96, 192, 202, 302]
+
+
+def test_nothing_outside_a_damaged_file_is_read(tmp_path):
+    """With Numba's bounds checks on, in a process of its own."""
+    image, exif = Image.fromarray(picture(0, 40, 56)), Image.Exif()
+    exif[0x0112] = 6
+    files = [
+        encoded(image, exif=exif),
+        encoded(image, restart_marker_blocks=2),
+        encoded(image, optimize=True, quality=100),
+    ]
+    write_tree(tmp_path, dict(zip("01234", [*files, encoded(image, "PNG"), encoded(image, "PPM")])))
+    script = """
+import numpy as np
+from augpipe.blobs import Blobs
+from augpipe.render.jpeg.cut import cut
+from augpipe.render.triage import triage
+rng, shortened = np.random.default_rng(0), 0
+for n in range(20_000):
+    file = np.fromfile(str(n % 5), np.uint8)
+    file[rng.integers(700, size=n % 3 + 1)] = rng.choice([0, 255, rng.integers(256)])
+    file = file[: rng.integers(700)].copy() if n % 7 == 0 else file
+    verdicts = triage(Blobs(file, np.array([0, len(file)])))
+    if verdicts.routes[0, 0] and (scan := verdicts.scan(0)):
+        shortened += len(cut(file, *scan, np.array([0, 0, 9, 9]))) < len(file)
+print(shortened)
+"""
+    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert 0 < int(done.stdout) < 20_000
