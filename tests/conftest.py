@@ -91,3 +91,15 @@ def ray(tmp_path_factory, monkeypatch):
     home = helpers.write_tree(tmp_path_factory.getbasetemp() / "home", {"ray_bootstrap_config.yaml": "{}"})
     monkeypatch.setenv("HOME", str(home))
     return pytest.importorskip("ray")
+
+
+@pytest.fixture
+def two_nodes(ray):
+    from ray.cluster_utils import Cluster
+
+    node = {"num_cpus": 1, "object_store_memory": 200 << 20}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    cluster.add_node(**node)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()

@@ -1,7 +1,8 @@
 """Running the paper method's folds, one after another here or side by side on Ray."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from augpipe import cluster
@@ -13,6 +14,8 @@ from augpipe.progress import progress
 from augpipe.search import paper
 from augpipe.search.probe import Probe
 from augpipe.search.workbench import Workbench
+
+_TRIES = 4
 
 
 class Fold:
@@ -31,33 +34,40 @@ class Fold:
 def explore(bench: Workbench, first: Probe, ops: Sequence[Op], options: SearchOptions, journal: paper.Journal) -> None:
     total = options.folds * options.rounds * options.trials
     with progress("Trials", total, "trials", len(journal.trials)) as advance:
-        if options.executor == "local":
-            for number in range(options.folds):
-                fold = Fold(bench, number, options, None if number else first)
-                paper.explore_fold(number, fold.judge, ops, options, journal, advance)
-            return
-        with cluster.connected(options.ray_address) as ray:
-            resources, shared, stopping = ray.cluster_resources(), ray.put(bench.on(CPU)), threading.Event()
-            gpus = resources.get("GPU", 0) if options.device != "cpu" else 0
-            at_once = min(options.folds, int(gpus or resources["CPU"]))
-            cores = min(int(node["Resources"].get("CPU", 0)) or 1 << 20 for node in ray.nodes() if node["Alive"])
-            needs = {"num_gpus": 1} if gpus else {"num_cpus": min(cores, int(resources["CPU"]) // at_once)}
-            actors = ray.remote(max_restarts=3, max_task_retries=3, **needs)(Fold)
+        explore_fold = partial(paper.explore_fold, ops=ops, options=options, journal=journal, advance=advance)
+        if options.executor == "ray":
+            return _on_ray(bench, options, explore_fold)
+        for number in range(options.folds):
+            explore_fold(number, Fold(bench, number, options, None if number else first).judge)
 
-            def run(number: int) -> None:
-                actor: Any = actors.remote(shared, number, options.model_copy(update={"model": ""}))
 
-                def judge(policy: Policy) -> float:
-                    if stopping.is_set():
-                        raise InterruptedError
-                    return ray.get(actor.judge.remote(policy))
+def _on_ray(bench: Workbench, options: SearchOptions, explore_fold: Callable[..., None]) -> None:
+    with cluster.connected(options.ray_address) as ray:
+        resources, shared, stopping = ray.cluster_resources(), ray.put(bench.on(CPU)), threading.Event()
+        gpus = resources.get("GPU", 0) if options.device != "cpu" else 0
+        at_once = min(options.folds, int(gpus or resources["CPU"]))
+        cores = min(int(node["Resources"].get("CPU", 0)) or 1 << 20 for node in ray.nodes() if node["Alive"])
+        needs = {"num_gpus": 1} if gpus else {"num_cpus": min(cores, int(resources["CPU"]) // at_once)}
+        actors = ray.remote(**needs)(Fold)
 
+        def judge(actor: Any, policy: Policy) -> float:
+            if stopping.is_set():
+                raise InterruptedError
+            return ray.get(actor.judge.remote(policy))
+
+        def run(number: int) -> None:
+            """A lost actor's successor goes on from the journal: Ray's own retries end before it misses a node."""
+            for tries_left in reversed(range(_TRIES)):
+                actor = actors.remote(shared, number, options.model_copy(update={"model": ""}))
                 try:
-                    paper.explore_fold(number, judge, ops, options, journal, advance)
+                    return explore_fold(number, partial(judge, actor))
+                except ray.exceptions.RayActorError:
+                    if not tries_left:
+                        raise
                 finally:
                     ray.kill(actor)
 
-            try:
-                Crew(at_once).map(run, range(options.folds))
-            finally:
-                stopping.set()
+        try:
+            Crew(at_once).map(run, range(options.folds))
+        finally:
+            stopping.set()

@@ -99,18 +99,6 @@ def test_several_processes_write_the_same_bytes_after_one_is_killed(photos, expe
     assert not busy_workers(tmp_path)
 
 
-@pytest.fixture
-def two_nodes(ray):
-    from ray.cluster_utils import Cluster
-
-    node = {"num_cpus": 1, "object_store_memory": 200 << 20}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    cluster.add_node(**node)
-    yield cluster
-    ray.shutdown()
-    cluster.shutdown()
-
-
 @pytest.mark.parametrize("lost", ["worker", "node"])
 def test_a_ray_cluster_writes_the_same_bytes_despite_a_loss(photos, expected, tmp_path, two_nodes, monkeypatch, lost):
     monkeypatch.setattr("augpipe.job.launch._PATIENCE_S", 3)

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -192,11 +193,22 @@ def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
     )
 
 
-def test_the_paper_method_gives_the_same_policy_on_ray(sets, ray):
+def test_the_paper_method_gives_the_same_policy_on_ray_despite_a_lost_node(sets, two_nodes, monkeypatch):
+    from augpipe.search import paper
+
     options = PAPER | {"model": torch.nn.AdaptiveAvgPool2d(1), "rounds": 1, "trials": 6}
-    assert augpipe.search_policy(sets / "tints.npz", executor="ray", **options) == augpipe.search_policy(
-        sets / "tints.npz", **options
-    )
+    expected = augpipe.search_policy(sets / "tints.npz", **options)
+    node, add = next(iter(two_nodes.worker_nodes)), paper.Journal.add
+    both_running = threading.Barrier(2, lambda: two_nodes.remove_node(node, allow_graceful=False), timeout=100)
+
+    def add_and_lose(journal, trial):
+        add(journal, trial)
+        if len(journal.of(trial.fold, 0)) == 2:
+            both_running.wait()
+
+    monkeypatch.setattr(paper.Journal, "add", add_and_lose)
+    found = augpipe.search_policy(sets / "tints.npz", executor="ray", ray_address=two_nodes.address, **options)
+    assert found == expected and not two_nodes.worker_nodes
 
 
 @pytest.mark.parametrize(
