@@ -31,10 +31,10 @@ def build_indexes(
     if classes is None:
         in_train = [labels[code] for code in np.unique(codes[splits[layout.TRAIN]]) if code != NO_LABEL]
         classes, order = infer_classes(in_train, _listed_classes(catalog))
-        if len(classes) > limits.CLASSES:
-            raise UsageError(f"{len(classes):,} classes; the limit is {limits.CLASSES:,}.")
         shown = ", ".join(f"{number}={name}" for number, name in enumerate(classes[:5])) + ", ..." * (len(classes) > 5)
         notes.append(f"{len(classes):,} classes, numbered {order}: {shown}" if classes else "No labels were found.")
+    if len(classes) > limits.CLASSES:
+        raise UsageError(f"{len(classes):,} classes; the limit is {limits.CLASSES:,}.")
     by_code = [_UNKNOWN if number is None else number for number in class_numbers(labels, classes)]
     numbers = np.array([*by_code, UNLABELLED], np.int32)[codes]
 

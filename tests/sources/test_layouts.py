@@ -265,6 +265,19 @@ def test_an_archive_that_unpacks_to_far_more_is_refused(tmp_path, monkeypatch):
         read(write_tree(tmp_path, {"s.tgz": tar_bytes({"0.jpg": bytes(40 << 20)}, "w:gz")}))
 
 
+def test_a_caption_may_fill_its_limit_and_no_more(tmp_path):
+    members = {"0.jpg": A, "0.txt": "a" * (1 << 20), "1.jpg": B, "1.txt": "b" * ((1 << 20) + 1)}
+    found, index = read(write_tree(tmp_path, {"s.tar": tar_bytes(members)}))
+    assert found == {"train": ["A:"]} and "limit of 1 MiB" in index.rejects[0].reason
+
+
+def test_a_million_classes_are_taken_and_no_more(tmp_path):
+    source, classes = write_tree(tmp_path, FOLDERS), ["cat", "dog", *(f"c{n}" for n in range(999_998))]
+    assert read(source, classes=classes)[0] == CATS_AND_DOG
+    with pytest.raises(UsageError, match="the limit is 1,000,000"):
+        read(source, classes=[*classes, "one more"])
+
+
 def test_an_oversized_file_is_rejected_unread(tmp_path):
     os.truncate(write_tree(tmp_path, FOLDERS | {"dog/huge.jpg": A}) / "dog/huge.jpg", 5 << 30)
     found, index = read(tmp_path)
