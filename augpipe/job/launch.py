@@ -167,8 +167,8 @@ def _deal(
 ) -> None:
     """Give each free worker the next task. One that is `lost` hands its task back, and is tried again later.
 
-    A Ray actor with nowhere to run holds its task without failing. So when nothing else is left, an idle
-    worker runs a slow task too; both would write the same bytes.
+    A Ray actor with nowhere to run holds its task without failing. So where workers can be lost and nothing
+    else is left, an idle one runs a slow task too; both would write the same bytes.
     """
     waiting, unfinished = deque(todo), set(todo)
     running: dict[Future[Done], tuple[Start, Task]] = {}
@@ -177,7 +177,7 @@ def _deal(
         while idle and waiting:
             start, task = idle.pop(), waiting.popleft()
             running[start(task, todo[task])] = start, task
-        ready, _ = wait(running, _PATIENCE_S, FIRST_COMPLETED)
+        ready, _ = wait(running, _PATIENCE_S if lost else None, FIRST_COMPLETED)
         if not ready and idle:
             waiting.extend(sorted(unfinished)[: len(idle)])
         for future in ready:

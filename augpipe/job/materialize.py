@@ -26,7 +26,7 @@ from augpipe.shards.manifest import TRAIN, Manifest
 from augpipe.sources import Labelling, Reject, Source, open_dataset
 from augpipe.sources.dataset import require_samples
 from augpipe.storage import Location, Store, open_store
-from augpipe.storage.locate import find
+from augpipe.storage.locate import Listing, find
 from augpipe.text import byte_size
 
 _GO_ON = "Finished shards are kept. To go on without such samples, run again with a higher --max-rejects."
@@ -55,7 +55,7 @@ def materialize(
     """Write augmented WebDataset shards, or finish or repair those begun. docs/materialize.md lists the options."""
     started, settings = time.perf_counter(), JobOptions.parse(options, config)
     Policy.load(settings.policy)  # a mistyped one fails before any indexing
-    find(source)  # likewise, before the output is created
+    listing = find(source)  # likewise, before the output is created
     share, store = find_share(settings.rank, settings.world_size), open_store(out)
     state, clock = State(store), StageClock()
     try:
@@ -63,7 +63,7 @@ def materialize(
             device = stack.enter_context(launch.prepared(settings))
             state.require_ours_or_empty()
             stack.enter_context(store.writing(str(share)))
-            jobs = _plan(source, settings, device, state)
+            jobs = _plan(listing, settings, device, state)
             unusable = [reject for job in jobs.values() for reject in job.index.rejects]
             budget = Budget(settings.max_rejects, sum(len(job.index) for job in jobs.values()) + len(unusable), _GO_ON)
             budget.spend(unusable)
@@ -95,15 +95,15 @@ def materialize(
     )
 
 
-def _plan(source: Source, settings: JobOptions, device: str, state: State) -> dict[str, SplitJob]:
-    dataset = open_dataset(source, state.store, Labelling.of(settings))
+def _plan(listing: Listing, settings: JobOptions, device: str, state: State) -> dict[str, SplitJob]:
+    dataset = open_dataset(listing, state.store, Labelling.of(settings))
     dataset.announce()
     require_samples(dataset.train, dataset.name)
     train = train_job(dataset.train, settings, device, dataset.name, dataset.stamp, state.record(TRAIN))
     held_out = {split: (dataset, index) for split, index in dataset.splits.items() if split != TRAIN}
     for split, given in ("validation", settings.validation), ("test", settings.test):
         if given:
-            other = open_dataset(given, state.store, Labelling.of(settings).for_held_out(dataset.train.classes))
+            other = open_dataset(find(given), state.store, Labelling.of(settings).for_held_out(dataset.train.classes))
             if len(other.splits) > 1 and split not in other.splits:
                 raise UsageError(f"--{split} must be one split; {other.name} holds {', '.join(other.splits)}.")
             held_out[split] = other, other.splits.get(split, other.train)

@@ -96,8 +96,9 @@ class StoredFeed:
         def load(samples: np.ndarray, epoch: int, turn: int, paired: bool) -> tuple[Array, np.ndarray]:
             shards, numbers = self._shards(turn, paired), np.searchsorted(firsts, samples, "right") - 1
             rows = np.empty(len(samples), table_of(shards[numbers[0]]).dtype)
-            for number in np.unique(numbers).tolist():
-                rows[numbers == number] = table_of(shards[number])[samples[numbers == number] - firsts[number]]
+            order, within = np.argsort(numbers), samples - firsts[numbers]
+            for members in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+                rows[members] = table_of(shards[numbers[members[0]]])[within[members]]
             files = list(self._read([shards[number].name for number in numbers.tolist()], rows).each())
             keys, shapes = key(Purpose.EPOCH, options.seed, samples, epoch), np.tile(shape, (len(samples), 1))
             crops = draw_crops(options.crop or "none", options.flip, keys, shapes, size)

@@ -13,6 +13,7 @@ from augpipe.policy.crops import Crop
 from augpipe.policy.pairing import Partner
 from augpipe.render.host_decode import upright_shape
 from augpipe.sources import Index
+from augpipe.spacing import evenly_spaced
 
 _USUAL_SIZE = (224, 224)
 _FEWEST_PROBES, _PROBES = 64, 2048
@@ -70,10 +71,9 @@ def native_size(index: Index) -> tuple[int, int] | None:
     """The size that all images share, going by up to 2,048 spread over the source."""
     # Inside a remote archive, each costs a whole block.
     each = _PROBE_BYTES if index.bytes_fetched() else max(index.images["size"].mean(), 1)
-    probes = min(len(index), _PROBES, max(_FEWEST_PROBES, int(_PROBE_BYTES / each)))
-    samples = np.linspace(0, len(index) - 1, probes).astype(np.int64)
+    samples = evenly_spaced(len(index), min(_PROBES, max(_FEWEST_PROBES, int(_PROBE_BYTES / each))))
     shapes = set()
-    for start in range(0, probes, 16):
+    for start in range(0, len(samples), 16):
         blobs, _ = index.read(index.images[samples[start : start + 16]])
         shapes |= {shape for data in blobs.each() if (shape := upright_shape(data))}
         if len(shapes) > 1:

@@ -20,6 +20,7 @@ from augpipe.render import Copy, Recipe, Renderer, host_decode
 from augpipe.render.recipe import cut_windows
 from augpipe.report.html import thumbnail
 from augpipe.sources import Index, Labelling, Source, temporary_dataset
+from augpipe.spacing import evenly_spaced
 from augpipe.text import readable
 
 _TILE, _GAP, _LINE = 144, 10, 14
@@ -59,7 +60,7 @@ def preview(
 
 def _copies(job: SplitJob, backend: Backend, rows: int, columns: int) -> list[tuple[int, list[Tile]]]:
     """In the job's own order and windows, so these are the very pixels that it would encode."""
-    shown = [job.copies[n] for n in np.linspace(0, len(job.copies) - 1, min(columns, len(job.copies))).astype(int)]
+    shown = [job.copies[n] for n in evenly_spaced(len(job.copies), columns)]
     renderer = Renderer(job.index, job.recipe, backend, max(rows, job.recipe.window(job.pairing)), job.pairing)
     grid: list[tuple[int, list[Tile]]] = []
 

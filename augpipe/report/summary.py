@@ -19,6 +19,7 @@ from augpipe.report.html import figure, page, table, tag, tiles
 from augpipe.shards.manifest import REPAIR, TRAIN, Manifest, NoDatasetError, Shard
 from augpipe.shards.verify import file_fault, read_table
 from augpipe.sources.tar import tar_members
+from augpipe.spacing import evenly_spaced
 from augpipe.storage import Location, Store, open_store
 from augpipe.text import byte_size
 
@@ -119,7 +120,7 @@ def _class_counts(store: Store, manifest: Manifest, split: str) -> np.ndarray:
 
 
 def _spread(shards: list[Shard], most: int) -> list[Shard]:
-    return [shards[n] for n in np.linspace(0, len(shards) - 1, min(most, len(shards))).astype(int)]
+    return [shards[n] for n in evenly_spaced(len(shards), most)]
 
 
 def _samples(store: Store, shard: Shard, most: int) -> list[tuple[dict[str, Any], int]]:

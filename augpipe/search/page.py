@@ -8,6 +8,7 @@ from augpipe.report.html import Markup, figure, page, table, tag, tiles
 from augpipe.search.matched import Candidates
 from augpipe.search.probe import Probe
 from augpipe.search.safety import Sweep
+from augpipe.spacing import evenly_spaced
 
 _EXAMPLES = 14
 _MOST_DOTS = 4000
@@ -70,7 +71,7 @@ def _scatter(candidates: Candidates, reward: bool) -> Markup:
 
 def _examples(probe: Probe, candidates: Candidates, among: np.ndarray) -> Markup:
     ranked = np.flatnonzero(among)[np.argsort(candidates.strength[among])]
-    chosen = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), _EXAMPLES)).astype(int)]
+    chosen = ranked[evenly_spaced(len(ranked), _EXAMPLES)]
     sub_policies = [tuple(step._replace(p=1.0) for step in candidates.sub_policies[n]) for n in chosen]
     if not sub_policies:
         return tag("p", "None.")

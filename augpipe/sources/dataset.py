@@ -24,7 +24,7 @@ from augpipe.sources.layout import TRAIN
 from augpipe.sources.scan import list_files, scan
 from augpipe.sources.splits import build_indexes
 from augpipe.storage import Location, Store, open_store
-from augpipe.storage.locate import find
+from augpipe.storage.locate import Listing, find
 from augpipe.storage.store import OWN_FOLDER
 from augpipe.text import decode_text, read_text
 
@@ -68,9 +68,9 @@ class Dataset:
             log.info("Skipped %s.", ", ".join(f"{count:,} {what}" for what, count in self.skipped.items()))
 
 
-def open_dataset(source: Source, cache: Store, labelling: Labelling) -> Dataset:
+def open_dataset(listing: Listing, cache: Store, labelling: Labelling) -> Dataset:
     """`cache` keeps the index and whatever had to be unpacked. It is never read as input."""
-    store, entries = find(source)
+    store, entries = listing
     table, classes = _table(labelling.labels), _classes(labelling.classes)
     with progress("Listing", None, "files") as advance:
         members, stamp, junk = list_files(store, entries, cache.location, advance)
@@ -100,7 +100,7 @@ def temporary_dataset(source: Source, labelling: Labelling) -> Iterator[Dataset]
     with tempfile.TemporaryDirectory(prefix="augpipe-") as folder:
         cache = open_store(folder)
         with cache.writing("reader"):
-            dataset = open_dataset(source, cache, labelling)
+            dataset = open_dataset(find(source), cache, labelling)
         dataset.announce()
         require_samples(dataset.train, dataset.name)
         yield dataset

@@ -17,6 +17,7 @@ from augpipe.storage.folder import Folder
 from augpipe.storage.store import Entry, Store
 
 Location: TypeAlias = str | os.PathLike[str]
+Listing: TypeAlias = tuple[Store, Iterable[Entry]]
 
 _BUCKETS = ("s3://", "gs://", "az://")
 _WEB = ("https://", "http://")
@@ -42,7 +43,7 @@ def open_store(location: Location) -> Store:
     return Web(str(location), {}) if str(location).startswith(_WEB) else Bucket(str(location))
 
 
-def find(source: Location | Sequence[Location]) -> tuple[Store, Iterable[Entry]]:
+def find(source: Location | Sequence[Location]) -> Listing:
     """For a folder, a file, a glob, a brace pattern, or a list of files, globs and patterns."""
     given = [str(source)] if isinstance(source, str | os.PathLike) else [str(item) for item in source]
     names = list(dict.fromkeys(name for item in given for name in _expand(item)))
