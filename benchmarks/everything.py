@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from decoding import decoding
 from features import features, search
 from harness import OURS, main
 from scaling import scaling
@@ -32,7 +33,7 @@ def chart(rows, machine, path):
 
 
 if __name__ == "__main__":
-    suites = throughput, start_up, streaming, operator, features, scaling, search
+    suites = throughput, start_up, decoding, streaming, operator, features, scaling, search
     args, machine, rows = main(__doc__, *suites, extra=lambda parser: parser.add_argument("--chart", type=Path))
     if args.chart:
         chart(rows, machine, args.chart)
