@@ -205,7 +205,9 @@ class ModelOptions(SourceOptions):
         "timm/resnet18.a1_in1k", "NAME|PATH|scratch", "A timm or Hugging Face name, a checkpoint, or an .onnx file."
     )
     architecture: str | None = option(None, "NAME", "The timm architecture of a checkpoint.")
-    input_size: int | None = option(None, "N", "Side of the model's input. Default: its own.", ge=8, le=1024)
+    input_size: int | None = option(
+        None, "N", "Side of the model's input. Default: its own; 128 for the default model.", ge=8, le=1024
+    )
     mean: Triple | None = option(None, "R,G,B", "Normalisation of levels from 0 to 1. Default: the model's own.")
     std: Triple | None = option(None, "R,G,B", "Likewise.")
     max_images: int = option(4000, "N", "Work on a stratified sample of at most this many.", ge=20)
@@ -221,7 +223,8 @@ class SearchOptions(ModelOptions):
     length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
     candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
     keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)
-    probability: float = option(0.6, "P", "matched: chance that each op of the policy fires.", gt=0, le=1)
+    probability: float = option(0.6, "P", "matched: chance that each searched op fires.", gt=0, le=1)
+    cutout: float = option(0.8, "P", "matched: chance that a Cutout ends each sub-policy.", ge=0, le=1)
     probe: int | None = option(None, "N", "Images that score a candidate. Default: 40; paper: all held out.", ge=4)
     folds: int = option(5, "K", "paper: splits.", ge=1)
     rounds: int = option(2, "T", "paper: rounds a split.", ge=1)

@@ -1,6 +1,6 @@
 """Does the searched policy train a better model? Test error of `augpipe evaluate`'s network, by policy.
 
-python benchmarks/accuracy.py DATA [cifar10 gtsrb fashion imagenette] [--epochs N] [--json FILE]
+python benchmarks/accuracy.py DATA [cifar10 gtsrb fashion imagenette] [--width N] [--epochs N] [--json FILE]
 """
 
 import argparse
@@ -14,8 +14,10 @@ import numpy as np
 from PIL import Image
 
 import augpipe
-from augpipe.policy import Policy, Step
+from augpipe.policy import Policy
 from augpipe.policy.ops import PAPER_OPS
+from augpipe.search.matched import draw_candidates, finished
+from augpipe.search.safety import Point, Sweep, rays
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 FIRST_SEED = 1  # the search's settings were chosen with training seed 100, on validation data
@@ -57,14 +59,11 @@ def imagenette(data):
 DATASETS = {load.__name__: load for load in (cifar10, gtsrb, fashion, imagenette)}
 
 
-def random_policy(probability):
-    """What the search starts from, before it narrows the ranges or scores anything."""
-    rng, ops = np.random.default_rng(0), PAPER_OPS[:-1]
-    pairs = ([ops[n] for n in rng.permutation(len(ops))[:2]] for _ in range(1500))
-    steps = (
-        tuple(Step(op.name, probability, rng.uniform(*op.wide) if op.unit else None) for op in pair) for pair in pairs
-    )
-    return Policy(tuple(steps), "random")
+def random_policy(probability, cutout):
+    """What the search would make if it took every magnitude for safe and scored nothing."""
+    rng = np.random.default_rng(0)
+    sweeps = [Sweep(op, [Point(ray[-1], 0, True) for ray in rays(op)]) for op in PAPER_OPS[:-1]]
+    return Policy(tuple(finished(draw_candidates(sweeps, 1500, 2, rng), sweeps, probability, cutout, rng)), "random")
 
 
 def measure(name, args, folder):
@@ -78,7 +77,7 @@ def measure(name, args, folder):
         args.data / f"policies/fast-autoaugment-{'imagenet' if name == 'imagenette' else 'cifar10'}.json"
     )
     arms = {"searched": searched, "published": published, "trivialaugment": Policy.load("trivialaugment")}
-    arms["random"] = random_policy(searched.about["settings"]["probability"])
+    arms["random"] = random_policy(*map(searched.about["settings"].get, ("probability", "cutout")))
     if name == "cifar10":
         arms["searched from scratch"] = augpipe.search_policy(train, model="scratch")
     named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items()]
@@ -86,7 +85,8 @@ def measure(name, args, folder):
         "seeds": args.seeds,
         "seed": FIRST_SEED,
         "epochs": args.epochs,
-        "batch_size": 64,
+        "width": args.width,
+        "batch_size": args.batch_size,
         "flip": name != "gtsrb",
     }
     outcomes = augpipe.evaluate(train, test, named, **training)
@@ -101,6 +101,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("datasets", nargs="*", default=list(DATASETS))
     parser.add_argument("--epochs", type=int, default=150)
+    parser.add_argument("--width", type=int)
+    parser.add_argument("--batch-size", type=int, default=125)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()

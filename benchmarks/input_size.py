@@ -1,9 +1,13 @@
 """Does the default model rank candidates at a small input size as it does at its own?
 
-Spearman's correlation of candidates' losses with those at 224 px, beside that of a second run at 224.
+Spearman's correlation of candidates' losses with those of two runs at 224 px. Each run has its own seed, and so
+its own split, model and probe images.
 """
 
+from itertools import product
+
 import numpy as np
+from accuracy import random_policy
 from harness import Row, main
 from scipy.stats import spearmanr
 
@@ -14,17 +18,20 @@ from augpipe.search.workbench import Workbench
 
 
 def agreement(args):
-    from accuracy import random_policy
+    candidates = Policy(random_policy(1, 0).sub_policies[:100])
 
-    candidates = Policy(random_policy(1.0).sub_policies[:100])
-    for name, small in ("cifar10/train.npz", 64), ("flowers", 128):
-        losses = []
-        for size, seed in (224, 0), (224, 1), (small, 1):
-            options = ModelOptions.parse({"input_size": size, "seed": seed, "max_images": 600, "fit_steps": 20})
-            probe, _ = Workbench.load(args.data / name, options, backend_for(args.device)).probe()
-            losses.append(probe.judge(candidates, np.arange(30), each=True).loss.mean(1))
-        for size, other in zip((224, small), losses[1:]):
-            yield Row(f"{name}, {size} px", "against 224 px", spearmanr(losses[0], other).statistic, "correlation")
+    def losses(name, size, seed):
+        options = ModelOptions.parse({"input_size": size, "seed": seed, "max_images": 2000})
+        probe, _ = Workbench.load(args.data / name, options, backend_for(args.device)).probe()
+        return probe.judge(candidates, np.arange(40), each=True).loss.mean(1)
+
+    for name in "cifar10/train.npz", "imagenette":
+        own = [losses(name, 224, seed) for seed in (0, 1)]
+        yield Row(f"{name}, 224 px", "against 224 px", spearmanr(*own).statistic, "correlation")
+        for size in 128, 64:
+            pairs = product(own, [losses(name, size, seed) for seed in (2, 3)])
+            mean = np.mean([spearmanr(*pair).statistic for pair in pairs])
+            yield Row(f"{name}, {size} px", "against 224 px", mean, "correlation")
 
 
 if __name__ == "__main__":

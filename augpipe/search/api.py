@@ -26,7 +26,7 @@ _SWEEP_PER_PROBE_IMAGE = 2.5
 _FEEBLE = 0.6  # of a random policy's strength
 
 _SETTINGS = {
-    "matched": {"length", "candidates", "keep", "probability", "probe"},
+    "matched": {"length", "candidates", "keep", "probability", "cutout", "probe"},
     "paper": {"length", "probe", "folds", "rounds", "trials", "top", "sub_policies", "objective"},
 }
 
@@ -74,14 +74,12 @@ def search_policy(
         ) as advance:
             sweeps = safety.sweep(probe, guard, ops, swept, advance)
         if settings.method == "matched":
-            pool = matched.draw_candidates(
-                sweeps, settings.candidates, settings.length, np.random.default_rng(settings.seed)
-            )
+            rng = np.random.default_rng(settings.seed)
+            pool = matched.draw_candidates(sweeps, settings.candidates, settings.length, rng)
             with progress("Scoring", matched.passes_needed(len(pool), settings.keep, images), "images") as advance:
                 candidates = matched.select(probe, guard, pool, settings.keep, images, advance)
-            # Scored with every op firing, which tells candidates apart with the fewest images.
-            softened = [tuple(step._replace(p=settings.probability) for step in steps) for steps in pool]
-            candidates = candidates._replace(sub_policies=softened)
+            finished = matched.finished(pool, sweeps, settings.probability, settings.cutout, rng)
+            candidates = candidates._replace(sub_policies=finished)
         else:
             candidates = _paper(bench, probe, ops, settings, journal, about)
 

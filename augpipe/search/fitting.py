@@ -41,12 +41,16 @@ def fit(network: Network | None, data: LabelledImages, options: ModelOptions, se
     if _knows_the_classes(network, data.subset(rng.permutation(len(data))[: max(_CHECKED, 8 * len(data.classes))])):
         return network, "used as it is"
     network.drop_classifier()
-    network.head = _linear_head(outputs(network, data.pixels), data)
-    if not network.ours or not (total := steps(_TUNING_EPOCHS, _TUNING_STEPS)):
+    total = steps(_TUNING_EPOCHS, _TUNING_STEPS) if network.ours else 0
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    if total and has_batch_norm:  # training shifts its features at once, and a head fitted before would mislead it
+        network.head = nn.Linear(outputs(network, data.pixels[:2]).shape[1], len(data.classes))
+    else:
+        network.head = _linear_head(outputs(network, data.pixels), data)
+    if not total:
         return network, "given a linear head"
     place(network, data.device)
-    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-3 if has_batch_norm else 5e-5, fused=True)
+    optimizer = torch.optim.AdamW(network.parameters(), 2e-3 if has_batch_norm else 5e-5, fused=True)
     with progress("Fine-tuning", total, "steps") as advance:
         train(network, optimizer, batches(), total, advance)
     return network, f"fine-tuned for {total} steps"

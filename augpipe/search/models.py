@@ -18,9 +18,7 @@ from augpipe.search.training import fast_math
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DEFAULT = ModelOptions.model_fields["model"].default
-
-# On the CPU the default model runs at these sizes, with a twelfth and a third of the pixels.
-_SMALL_INPUT, _PHOTO_INPUT = 64, 128
+_DEFAULT_INPUT = 128  # it ranks candidates as well as at its own 224, with a third of the pixels
 
 
 class Network(nn.Module):
@@ -63,11 +61,9 @@ def model_name(options: ModelOptions) -> str:
     return Path(options.model).name if Path(options.model).exists() else str(options.model)
 
 
-def load_network(options: ModelOptions, image_side: int, on_cpu: bool) -> Network:
+def load_network(options: ModelOptions) -> Network:
     network = _load(options)
-    if options.model == _DEFAULT and on_cpu:
-        network.size = _SMALL_INPUT if image_side <= _SMALL_INPUT else _PHOTO_INPUT
-    size = options.input_size or network.size
+    size = options.input_size or (_DEFAULT_INPUT if options.model == _DEFAULT else network.size)
     mean, std = network.normalisation
     return Network(network.model, size, options.mean or mean, options.std or std, network.ours)
 

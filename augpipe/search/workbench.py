@@ -39,8 +39,7 @@ class Workbench:
     def load(cls, source: Source, options: ModelOptions, backend: Backend) -> "Workbench":
         with temporary_dataset(source, Labelling.of(options)) as dataset:
             index, native = dataset.train, native_size(dataset.train)
-            image_side, on_cpu = max(native or (_USUAL_SIDE,)), backend.name == "cpu"
-            network = None if options.model == "scratch" else load_network(options, image_side, on_cpu)
+            network = None if options.model == "scratch" else load_network(options)
             side = (network.size or _USUAL_SIDE) if network else options.input_size or _SCRATCH_SIDE
             # Small images are augmented as they will be stored, and enlarged for the model afterwards.
             size = native if native and max(native) <= side else (side, side)

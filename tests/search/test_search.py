@@ -74,6 +74,7 @@ def test_orientation_is_kept_where_it_is_the_class(sets, tmp_path, device):
         saved.about["data"]["name"],
         saved.about["model"]["name"],
     ) == ("matched", 0, "arrows.npz", "scratch")
+    assert {steps[-1][:2] for steps in policy.sub_policies} == {("Cutout", 0.8)}
     assert "<svg" in (tmp_path / "p.html").read_text()
 
 
@@ -87,6 +88,20 @@ def test_colour_is_kept_where_it_is_the_class_and_a_seed_repeats(sets):
         == policy
         != augpipe.search_policy(sets / "tints.npz", seed=1, **QUICK)
     )
+
+
+def test_every_sub_policy_ends_in_a_cutout_that_leaves_the_class():
+    from augpipe.search.matched import finished
+    from augpipe.search.safety import Point, Sweep
+
+    def finish(largest_safe, cutout):
+        sweep = Sweep(OPS["Cutout"], [Point(size, 1, size <= largest_safe) for size in (0.15, 0.3, 0.45, 0.6)])
+        return finished([(Step("Invert"),)] * 200, [sweep], 0.5, cutout, np.random.default_rng(0))
+
+    searched, closing = zip(*finish(0.3, 0.7))
+    assert set(searched) == {Step("Invert", 0.5)} and {step[:2] for step in closing} == {("Cutout", 0.7)}
+    assert 0.1 <= min(step.value for step in closing) < 0.11 < 0.29 < max(step.value for step in closing) <= 0.3
+    assert set(finish(0, 0.7)) == set(finish(0.3, 0)) == {(Step("Invert", 0.5),)}
 
 
 def test_scores_are_the_models_loss_and_the_pixels_change(sets):
@@ -212,21 +227,21 @@ def test_the_paper_method_gives_the_same_policy_on_ray_despite_a_lost_node(sets,
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("timm/resnet18.a1_in1k", 64), ("resnet18.a1_in1k", 224), ("microsoft/resnet-50", 224)]
+    ("name", "size"), [("timm/resnet18.a1_in1k", 128), ("resnet18.a1_in1k", 224), ("microsoft/resnet-50", 224)]
 )
 def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name, size):
     from augpipe.options import ModelOptions
     from augpipe.search.models import load_network
 
     try:
-        network = load_network(ModelOptions.parse({"model": name}), 32, on_cpu=True)
+        network = load_network(ModelOptions.parse({"model": name}))
     except AugpipeError:
         if os.environ.get("CI"):
             raise
         pytest.skip("cannot reach the model hub")
     assert network.size == size and np.allclose(network.normalisation, [(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
     assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 0})[0].accuracy > 0.9
-    assert np.isfinite(augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY)[0].loss)
+    assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 30})[0].accuracy > 0.75
 
 
 def test_checkpoints_and_exports_load_and_pickled_code_does_not_run(sets, tmp_path):
