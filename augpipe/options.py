@@ -224,7 +224,9 @@ class SearchOptions(ModelOptions):
     candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
     keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)
     probability: float = option(0.6, "P", "matched: chance that each searched op fires.", gt=0, le=1)
-    cutout: float = option(0.8, "P", "matched: chance that a Cutout ends each sub-policy.", ge=0, le=1)
+    cutout: float | None = option(
+        None, "P", "matched: chance of a closing Cutout. Default: 0.8 up to 64 px, else 0.", ge=0, le=1
+    )
     probe: int | None = option(None, "N", "Images that score a candidate. Default: 40; paper: all held out.", ge=4)
     folds: int = option(5, "K", "paper: splits.", ge=1)
     rounds: int = option(2, "T", "paper: rounds a split.", ge=1)

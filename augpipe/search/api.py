@@ -23,6 +23,7 @@ from augpipe.sources import Source
 
 _PROBE_IMAGES = 40
 _SWEEP_PER_PROBE_IMAGE = 2.5
+_SMALL_IMAGES_CUTOUT = 0.8  # photos lose parts of themselves to the random crop already
 _FEEBLE = 0.6  # of a random policy's strength
 
 _SETTINGS = {
@@ -54,6 +55,8 @@ def search_policy(
     backend = torch_backend(settings.device)
     with backend.activate():
         bench = Workbench.load(source, settings, backend)
+        cutout = _SMALL_IMAGES_CUTOUT * bench.small if settings.cutout is None else settings.cutout
+        settings = settings.model_copy(update={"cutout": cutout})
         about: dict[str, Any] = {
             "generator": f"{MARK} {__version__}",
             "method": settings.method,
@@ -78,7 +81,7 @@ def search_policy(
             pool = matched.draw_candidates(sweeps, settings.candidates, settings.length, rng)
             with progress("Scoring", matched.passes_needed(len(pool), settings.keep, images), "images") as advance:
                 candidates = matched.select(probe, guard, pool, settings.keep, images, advance)
-            finished = matched.finished(pool, sweeps, settings.probability, settings.cutout, rng)
+            finished = matched.finished(pool, sweeps, settings.probability, cutout, rng)
             candidates = candidates._replace(sub_policies=finished)
         else:
             candidates = _paper(bench, probe, ops, settings, journal, about)

@@ -18,7 +18,7 @@ from augpipe.search.training import fast_math
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _DEFAULT = ModelOptions.model_fields["model"].default
-_DEFAULT_INPUT = 128  # it ranks candidates as well as at its own 224, with a third of the pixels
+_DEFAULT_INPUT = 128  # it ranks candidates much as at its own 224, with a third of the pixels
 
 
 class Network(nn.Module):

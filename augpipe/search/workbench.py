@@ -9,6 +9,7 @@ from augpipe.errors import AugpipeError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import backend_for
 from augpipe.options import ModelOptions
+from augpipe.policy.files import SMALL_SIDE
 from augpipe.progress import log
 from augpipe.render.recipe import native_size
 from augpipe.search.data import LabelledImages, load_images, searchable, split
@@ -34,6 +35,7 @@ class Workbench:
     network: Network | None
     options: ModelOptions
     described: dict[str, object]
+    small: bool  # the source's own images, not those scaled for the model
 
     @classmethod
     def load(cls, source: Source, options: ModelOptions, backend: Backend) -> "Workbench":
@@ -53,7 +55,7 @@ class Workbench:
             "classes": len(data.classes),
             "size": list(size),
         }
-        return cls(data, network, options, described)
+        return cls(data, network, options, described, native is not None and max(native) <= SMALL_SIDE)
 
     def on(self, backend: Backend) -> "Workbench":
         pixels = backend.xp.asarray(self.data.backend.to_host(self.data.pixels))

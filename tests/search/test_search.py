@@ -104,6 +104,11 @@ def test_every_sub_policy_ends_in_a_cutout_that_leaves_the_class():
     assert set(finish(0, 0.7)) == set(finish(0.3, 0)) == {(Step("Invert", 0.5),)}
 
 
+def test_photos_get_no_closing_cutout(photos):
+    policy = augpipe.search_policy(photos, model=mean_colour, input_size=16, candidates=20, probe=4)
+    assert {len(steps) for steps in policy.sub_policies} == {2} and policy.about["settings"]["cutout"] == 0
+
+
 def test_scores_are_the_models_loss_and_the_pixels_change(sets):
     from augpipe.kernels.devices import CPU
     from augpipe.options import ModelOptions
