@@ -246,7 +246,7 @@ def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name
         pytest.skip("cannot reach the model hub")
     assert network.size == size and np.allclose(network.normalisation, [(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
     assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 0})[0].accuracy > 0.9
-    assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 30})[0].accuracy > 0.75
+    assert augpipe.score_policies(sets / "tints.npz", [], model=name, input_size=64, max_images=60)[0].accuracy > 0.75
 
 
 def test_checkpoints_and_exports_load_and_pickled_code_does_not_run(sets, tmp_path):
