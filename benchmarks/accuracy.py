@@ -80,7 +80,9 @@ def measure(name, args, folder):
     arms["random"] = random_policy(*map(searched.about["settings"].get, ("probability", "cutout")))
     if name == "cifar10":
         arms["searched from scratch"] = augpipe.search_policy(train, model="scratch")
-    named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items()]
+    if name == "gtsrb":
+        arms["searched without Cutout"] = augpipe.search_policy(train, cutout=0)
+    named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items() if arm in (args.arms or arms)]
     training = {
         "seeds": args.seeds,
         "seed": FIRST_SEED,
@@ -103,6 +105,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=150)
     parser.add_argument("--width", type=int)
     parser.add_argument("--batch-size", type=int, default=125)
+    parser.add_argument("--arms", nargs="+", help="train only these, beside no policy")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
