@@ -16,7 +16,8 @@ def narrow(pictures: list[Picture], plan: ViewPlan, crew: Crew) -> tuple[list[np
     near = np.minimum(np.rint(plan.crops[:, 1::-1] * scale), held[plan.pictures] - 1).astype(np.int64)
     far = np.maximum(np.rint((plan.crops[:, 1::-1] + plan.crops[:, 3:1:-1]) * scale), near + 1).astype(np.int64)
 
-    cuttable = np.array([picture.scan is not None for picture in pictures])[:, None]
+    scans = {n: picture.scan for n, picture in enumerate(pictures) if picture.scan}
+    cuttable = np.array([n in scans for n in range(len(pictures))])[:, None]
     regions = np.hstack([held * cuttable, held * ~cuttable])
     np.minimum.at(regions[:, :2], plan.pictures, near)
     np.maximum.at(regions[:, 2:], plan.pictures, far)
@@ -25,8 +26,7 @@ def narrow(pictures: list[Picture], plan: ViewPlan, crew: Crew) -> tuple[list[np
 
     def cut_some(start: int, stop: int) -> None:
         for n in partly[start:stop]:
-            if scan := pictures[n].scan:
-                contents[n] = cut(contents[n], *scan, regions[n])
+            contents[n], regions[n] = cut(contents[n], *scans[n], regions[n])
 
     crew.split(cut_some, len(partly))
     crops = plan.crops.copy()

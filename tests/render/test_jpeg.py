@@ -46,19 +46,18 @@ def test_a_cut_keeps_every_pixel_of_its_region(whole, data):
     (top, bottom), (left, right) = (
         sorted(data.draw(st.sets(st.integers(0, side), min_size=2, max_size=2))) for side in expected.shape[:2]
     )
-    held = np.array([top, left, bottom, right])
-    smaller = cut(files.at(0), *triage(files).scan(0), held).tobytes()
-    pixels = simplejpeg.decode_jpeg(smaller, strict=True)
+    smaller, held = cut(files.at(0), *triage(files).scan(0), np.array([top, left, bottom, right]))
+    pixels = simplejpeg.decode_jpeg(smaller.tobytes(), strict=True)
     assert np.array_equal(
         pixels[top - held[0] : bottom - held[0], left - held[1] : right - held[1]], expected[top:bottom, left:right]
     )
-    assert triage(Blobs.of([smaller])).routes.tolist() == [[DALI, *(held[2:] - held[:2])]]
+    assert triage(Blobs.of([smaller.tobytes()])).routes.tolist() == [[DALI, *np.subtract(held[2:], held[:2])]]
 
 
 def test_a_cut_leaves_out_the_rest():
-    files, held = Blobs.of([encoded(picture(0, 400, 400), quality=95)]), np.array([100, 200, 200, 300])
-    assert len(cut(files.at(0), *triage(files).scan(0), held)) < len(files.data) / 8
-    assert held.tolist() == [96, 192, 202, 302]
+    files = Blobs.of([encoded(picture(0, 400, 400), quality=95)])
+    smaller, held = cut(files.at(0), *triage(files).scan(0), np.array([100, 200, 200, 300]))
+    assert len(smaller) < len(files.data) / 8 and held == (96, 192, 202, 302)
 
 
 def test_nothing_outside_a_damaged_file_is_read(tmp_path):
@@ -83,7 +82,7 @@ for n in range(20_000):
     file = file[: rng.integers(700)].copy() if n % 7 == 0 else file
     verdicts = triage(Blobs(file, np.array([0, len(file)])))
     if verdicts.routes[0, 0] and (scan := verdicts.scan(0)):
-        shortened += len(cut(file, *scan, np.array([0, 0, 9, 9]))) < len(file)
+        shortened += len(cut(file, *scan, np.array([0, 0, 9, 9]))[0]) < len(file)
 print(shortened)
 """
     environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}

@@ -32,24 +32,23 @@ _DC_TABLE = np.array([*(_DC_SIZES * (n == _DC_CODE_BITS) for n in range(1, 17)),
 
 
 @compiled
-def cut(file: Array, header: Array, blocks: Array, region: Array) -> Array:
-    """A JPEG with the same pixels in `region`: top, left, bottom, right. That is widened to what it holds."""
+def cut(file: Array, header: Array, blocks: Array, region: Array) -> tuple[Array, tuple[int, int, int, int]]:
+    """A JPEG with the same pixels in `region` (top, left, bottom, right), and the wider region that it holds."""
     unit_height, unit_width = 8 * header.down, 8 * header.across
     top, bottom = _widened(region[0], region[2], header.height, unit_height)
     left, right = _widened(region[1], region[3], header.width, unit_width)
-    region[0], region[1], region[2], region[3] = 0, 0, header.height, header.width
+    whole = file, (0, 0, i64(header.height), i64(header.width))
     if (bottom - top) * (right - left) > _WORTHWHILE * header.height * header.width:
-        return file
+        return whole
     units = blocks.reshape(*unit_grid(header), header.unit_blocks)
     kept = units[top // unit_height : -(-bottom // unit_height), left // unit_width : -(-right // unit_width)]
     joined = np.empty(len(file) + 2 * kept.size + SLACK, np.uint8)
     length = _join(plain_scan(file, header)[0], header, kept, np.zeros(3, np.int64), joined)
     if not length:
-        return file
+        return whole
     out = np.empty(header.data + 2 * length + 8 * SLACK, np.uint8)
     end = stuff(joined, length, out, _write_header(file, header, bottom - top, right - left, out))
-    region[0], region[1], region[2], region[3] = top, left, bottom, right
-    return out[: _put(out, end, END)].copy()
+    return out[: _put(out, end, END)].copy(), (top, left, bottom, right)
 
 
 @inlined
