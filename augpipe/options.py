@@ -223,9 +223,11 @@ class SearchOptions(ModelOptions):
     length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
     candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
     keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)
-    probability: float = option(0.6, "P", "matched: chance that each searched op fires.", gt=0, le=1)
+    probability: float | None = option(
+        None, "P", "matched: chance that each searched op fires. Default: 0.6 to 1, by the loss.", gt=0, le=1
+    )
     cutout: float | None = option(
-        None, "P", "matched: chance of a closing Cutout. Default: 0.8 up to 64 px, else 0.", ge=0, le=1
+        None, "P", "matched: chance of a closing Cutout. Default: 0.8 to 1 up to 64 px, else 0.", ge=0, le=1
     )
     probe: int | None = option(None, "N", "Images that score a candidate. Default: 40; paper: all held out.", ge=4)
     folds: int = option(5, "K", "paper: splits.", ge=1)

@@ -14,24 +14,30 @@ import numpy as np
 from PIL import Image
 
 import augpipe
-from augpipe.policy import Policy
+from augpipe.policy import OPS, Policy
 from augpipe.policy.ops import PAPER_OPS
-from augpipe.search.matched import draw_candidates, finished
+from augpipe.search.dosing import Dose
+from augpipe.search.matched import draw_candidates
 from augpipe.search.safety import Point, Sweep, rays
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+ARMS = ("searched", "published", "trivialaugment", "random", "scratch")
 FIRST_SEED = 1  # the search's settings were chosen with training seed 100, on validation data
 
 
+def without_validation(folder, count):
+    """`count` of the test images were that validation data, and are left out."""
+    train, test = (dict(np.load(folder / f"{part}.npz")) for part in ("train", "test"))
+    rest = np.random.default_rng(0).permutation(len(test["labels"]))[count:]
+    return train, test | {name: test[name][rest] for name in ("images", "labels")}
+
+
 def cifar10(data):
-    """3,000 of the test images were that validation data, and are left out."""
-    test, rest = np.load(data / "cifar10/test.npz"), np.random.default_rng(0).permutation(8000)[3000:]
-    held_out = {"images": test["images"][rest], "labels": test["labels"][rest], "classes": test["classes"]}
-    return dict(np.load(data / "cifar10/train.npz")), held_out
+    return without_validation(data / "cifar10", 3000)
 
 
 def gtsrb(data):
-    return dict(np.load(data / "gtsrb/train.npz")), dict(np.load(data / "gtsrb/test.npz"))
+    return without_validation(data / "gtsrb", 2500)
 
 
 def fashion(data):
@@ -59,11 +65,12 @@ def imagenette(data):
 DATASETS = {load.__name__: load for load in (cifar10, gtsrb, fashion, imagenette)}
 
 
-def random_policy(probability, cutout):
-    """What the search would make if it took every magnitude for safe and scored nothing."""
-    rng = np.random.default_rng(0)
+def random_policy(searched):
+    """What the search would make if it took every magnitude for safe and scored nothing, firing as often."""
+    settings = searched.about["settings"]
+    dose = Dose(settings["probability"], settings["cutout"], OPS["Cutout"].wide[1])
     sweeps = [Sweep(op, [Point(ray[-1], 0, True) for ray in rays(op)]) for op in PAPER_OPS[:-1]]
-    return Policy(tuple(finished(draw_candidates(sweeps, 1500, 2, rng), sweeps, probability, cutout, rng)), "random")
+    return Policy(tuple(dose.given_to(draw_candidates(sweeps, 1500, 2, np.random.default_rng(0)))), "random")
 
 
 def measure(name, args, folder):
@@ -77,12 +84,10 @@ def measure(name, args, folder):
         args.data / f"policies/fast-autoaugment-{'imagenet' if name == 'imagenette' else 'cifar10'}.json"
     )
     arms = {"searched": searched, "published": published, "trivialaugment": Policy.load("trivialaugment")}
-    arms["random"] = random_policy(*map(searched.about["settings"].get, ("probability", "cutout")))
-    if name == "cifar10":
-        arms["searched from scratch"] = augpipe.search_policy(train, model="scratch")
-    if name == "gtsrb":
-        arms["searched without Cutout"] = augpipe.search_policy(train, cutout=0)
-    named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items() if arm in (args.arms or arms)]
+    arms["random"] = random_policy(searched)
+    if name == "cifar10" and "scratch" in args.arms:
+        arms["scratch"] = augpipe.search_policy(train, model="scratch")
+    named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items() if arm in args.arms]
     training = {
         "seeds": args.seeds,
         "seed": FIRST_SEED,
@@ -105,7 +110,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=150)
     parser.add_argument("--width", type=int)
     parser.add_argument("--batch-size", type=int, default=125)
-    parser.add_argument("--arms", nargs="+", help="train only these, beside no policy")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="trained beside no policy")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()

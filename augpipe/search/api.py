@@ -16,6 +16,7 @@ from augpipe.policy.files import find_op
 from augpipe.policy.ops import PAPER_OPS
 from augpipe.progress import log, progress
 from augpipe.search import matched, safety
+from augpipe.search.dosing import choose_dose
 from augpipe.search.models import model_name
 from augpipe.search.probe import Probe, Score
 from augpipe.search.workbench import Workbench, torch_backend
@@ -23,11 +24,10 @@ from augpipe.sources import Source
 
 _PROBE_IMAGES = 40
 _SWEEP_PER_PROBE_IMAGE = 2.5
-_SMALL_IMAGES_CUTOUT = 0.8  # photos lose parts of themselves to the random crop already
 _FEEBLE = 0.6  # of a random policy's strength
 
 _SETTINGS = {
-    "matched": {"length", "candidates", "keep", "probability", "cutout", "probe"},
+    "matched": {"length", "candidates", "keep", "probe"},
     "paper": {"length", "probe", "folds", "rounds", "trials", "top", "sub_policies", "objective"},
 }
 
@@ -55,8 +55,6 @@ def search_policy(
     backend = torch_backend(settings.device)
     with backend.activate():
         bench = Workbench.load(source, settings, backend)
-        cutout = _SMALL_IMAGES_CUTOUT * bench.small if settings.cutout is None else settings.cutout
-        settings = settings.model_copy(update={"cutout": cutout})
         about: dict[str, Any] = {
             "generator": f"{MARK} {__version__}",
             "method": settings.method,
@@ -81,13 +79,13 @@ def search_policy(
             pool = matched.draw_candidates(sweeps, settings.candidates, settings.length, rng)
             with progress("Scoring", matched.passes_needed(len(pool), settings.keep, images), "images") as advance:
                 candidates = matched.select(probe, guard, pool, settings.keep, images, advance)
-            finished = matched.finished(pool, sweeps, settings.probability, cutout, rng)
-            candidates = candidates._replace(sub_policies=finished)
+            dose = choose_dose(probe, candidates.survivors, sweeps, settings, bench.small)
+            about["settings"] |= dose._asdict()
+            candidates = candidates._replace(sub_policies=dose.given_to(pool))
         else:
             candidates = _paper(bench, probe, ops, settings, journal, about)
 
-        kept = tuple(steps for steps, is_kept in zip(candidates.sub_policies, candidates.kept) if is_kept)
-        policy = Policy(kept, out.name if out else "searched", about)
+        policy = Policy(candidates.survivors, out.name if out else "searched", about)
         chance = (
             _random_policy(ops, settings)
             if settings.method == "paper"

@@ -20,7 +20,7 @@ from augpipe.policy.randomness import Purpose, below, key, uniform
 from augpipe.progress import log, progress
 from augpipe.render.recipe import native_size
 from augpipe.search.data import LabelledImages, load_images
-from augpipe.search.training import Batch, outputs, shuffled_batches, train_small_net
+from augpipe.search.training import Batch, error_rate, shuffled_batches, train_small_net
 from augpipe.search.workbench import torch_backend
 from augpipe.sources import Labelling, Source, temporary_dataset
 from augpipe.storage import Location
@@ -95,7 +95,7 @@ def error_after(
     steps = settings.epochs * max(1, len(training) // settings.batch_size)
     with progress(f"{arm}, seed {seed}", steps, "steps") as advance:
         net = train_small_net(feed(seed), steps, len(training.classes), settings.width, training.device, advance)
-    return round(100 * float((outputs(net, testing.pixels).argmax(1).cpu().numpy() != testing.labels).mean()), 2)
+    return round(100 * error_rate(net, testing), 2)
 
 
 def augmented_batches(

@@ -11,12 +11,23 @@ from augpipe.options import ModelOptions
 from augpipe.progress import progress
 from augpipe.search.data import LabelledImages
 from augpipe.search.models import Network
-from augpipe.search.training import Batch, Classifier, outputs, place, shuffled_batches, train, train_small_net
+from augpipe.search.training import (
+    Batch,
+    Classifier,
+    error_rate,
+    outputs,
+    place,
+    shuffled_batches,
+    train,
+    train_small_net,
+)
 
 _BATCH = 64
 _TUNING_EPOCHS, _TUNING_STEPS = 4, (30, 200)
 _SCRATCH_EPOCHS, _SCRATCH_STEPS = 20, (200, 1500)
 _CHECKED = 512
+# A gentle rate suits data like the model's own. Other data, such as traffic signs, shows in the training error.
+_UNDERFITTED, _BOLDER = 0.03, 4
 
 
 def fit(network: Network | None, data: LabelledImages, options: ModelOptions, seed: int) -> tuple[Classifier, str]:
@@ -38,7 +49,8 @@ def fit(network: Network | None, data: LabelledImages, options: ModelOptions, se
             net = train_small_net(batches(), total, len(data.classes), None, data.device, advance)
         return net, f"trained from scratch for {total} steps"
     network.to(data.device)
-    if _knows_the_classes(network, data.subset(rng.permutation(len(data))[: max(_CHECKED, 8 * len(data.classes))])):
+    checked = data.subset(rng.permutation(len(data))[: max(_CHECKED, 8 * len(data.classes))])
+    if _knows_the_classes(network, checked):
         return network, "used as it is"
     network.drop_classifier()
     total = steps(_TUNING_EPOCHS, _TUNING_STEPS) if network.ours else 0
@@ -50,9 +62,16 @@ def fit(network: Network | None, data: LabelledImages, options: ModelOptions, se
     if not total:
         return network, "given a linear head"
     place(network, data.device)
-    optimizer = torch.optim.AdamW(network.parameters(), 2e-3 if has_batch_norm else 5e-5, fused=True)
-    with progress("Fine-tuning", total, "steps") as advance:
-        train(network, optimizer, batches(), total, advance)
+
+    def tune(rate: float) -> None:
+        with progress("Fine-tuning", total, "steps") as advance:
+            train(network, torch.optim.AdamW(network.parameters(), rate, fused=True), batches(), total, advance)
+
+    gentle = 2e-3 if has_batch_norm else 5e-5
+    tune(gentle)
+    if options.fit_steps is None and error_rate(network, checked) > _UNDERFITTED:
+        tune(_BOLDER * gentle)
+        total *= 2
     return network, f"fine-tuned for {total} steps"
 
 

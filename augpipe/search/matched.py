@@ -5,6 +5,7 @@ pixels as much. What survives is as strong as a random policy, and closer to the
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from augpipe.search.safety import Guard, Sweep
 
 _BINS = 10
 _STRENGTH_IMAGES = 24
-_SMALLEST_CUTOUT = 1 / 3  # of the largest safe one
 # After this share of the probe images, this share of the way from all candidates to the final quota.
 _RUNGS = ((0.2, 0.5), (0.5, 0.8), (1.0, 1.0))
 
@@ -28,6 +28,10 @@ class Candidates(NamedTuple):
     strength: np.ndarray
     loss: np.ndarray
     kept: np.ndarray
+
+    @property
+    def survivors(self) -> tuple[SubPolicy, ...]:
+        return tuple(compress(self.sub_policies, self.kept))
 
 
 def draw_candidates(sweeps: Sequence[Sweep], count: int, length: int, rng: np.random.Generator) -> list[SubPolicy]:
@@ -42,22 +46,6 @@ def draw_candidates(sweeps: Sequence[Sweep], count: int, length: int, rng: np.ra
         return Step(op.name, 1.0, float(int(value) if op.name == "Posterize" else round(value, 4)) if op.unit else None)
 
     return [tuple(map(step, rng.permutation(len(usable))[:length])) for _ in range(count)]
-
-
-def finished(
-    pool: list[SubPolicy], sweeps: Sequence[Sweep], probability: float, cutout: float, rng: np.random.Generator
-) -> list[SubPolicy]:
-    """As they are trained with. They were scored with every op firing, which tells them apart soonest.
-
-    A model that never saw a grey patch scores Cutout badly, yet training gains much from it. So it does not
-    compete: it ends every sub-policy, at sizes that the sweep found safe.
-    """
-    softened = [tuple(step._replace(p=probability) for step in steps) for steps in pool]
-    span = next((sweep.safe_range for sweep in sweeps if sweep.op.name == "Cutout"), None)
-    if not (span and cutout):
-        return softened
-    sizes = (span[1] * rng.uniform(_SMALLEST_CUTOUT, 1, len(pool))).round(4).tolist()
-    return [(*steps, Step("Cutout", cutout, size)) for steps, size in zip(softened, sizes)]
 
 
 def passes_needed(count: int, keep: float, images: int) -> int:

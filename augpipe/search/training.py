@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from augpipe.kernels.portable import Array
 from augpipe.progress import Advance
+from augpipe.search.data import LabelledImages
 
 Batch = tuple[Array, np.ndarray]
 Classifier = Callable[[Tensor], Tensor]  # from uint8 (images, height, width, 3) to logits
@@ -106,3 +107,7 @@ def outputs(model: Classifier, pixels: Array) -> Tensor:
     images = torch.from_dlpack(pixels)
     side = max(getattr(model, "size", None) or 0, *images.shape[1:3])
     return torch.cat([model(part) for part in images.split(max(8, _PIXELS_AT_ONCE[images.device.type] // side**2))])
+
+
+def error_rate(model: Classifier, data: LabelledImages) -> float:
+    return float((outputs(model, data.pixels).argmax(1).cpu().numpy() != data.labels).mean())

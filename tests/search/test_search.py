@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_orientation_is_kept_where_it_is_the_class(sets, tmp_path, device):
         saved.about["data"]["name"],
         saved.about["model"]["name"],
     ) == ("matched", 0, "arrows.npz", "scratch")
-    assert {steps[-1][:2] for steps in policy.sub_policies} == {("Cutout", 0.8)}
+    assert {steps[-1][:2] for steps in policy.sub_policies} == {("Cutout", saved.about["settings"]["cutout"])}
     assert "<svg" in (tmp_path / "p.html").read_text()
 
 
@@ -90,18 +91,66 @@ def test_colour_is_kept_where_it_is_the_class_and_a_seed_repeats(sets):
     )
 
 
-def test_every_sub_policy_ends_in_a_cutout_that_leaves_the_class():
-    from augpipe.search.matched import finished
+class KnownLosses:
+    """A probe whose loss is 1, plus `per_op` for each firing of Invert and `per_size` times that of a Cutout."""
+
+    def __init__(self, per_op, per_size):
+        self.cost = lambda step: step.p * (per_size * step.value if step.op == "Cutout" else per_op)
+
+    def judge(self, policy, positions):
+        return SimpleNamespace(loss=np.array([1 + sum(map(self.cost, steps)) for steps in policy.sub_policies]))
+
+    def score(self, policy):
+        return SimpleNamespace(loss=1)
+
+
+@pytest.mark.parametrize(
+    ("per_op", "per_size", "largest_safe", "small", "options", "expected"),
+    [
+        (0.1, 1, 0.6, True, {}, (1, 1, 0.6)),
+        (0.1, 1, 0.3, True, {}, (1, 1, 0.3)),
+        (2, 0, 0, True, {}, (0.85, 0, 0)),  # 1 + 2 * 0.85 is the limit of 2.7
+        (5, 8, 0.6, True, {}, (0.6, 0.8, 0.25)),  # 1 + 8 * 0.25 is the limit of 3
+        (0.1, 1, 0.6, False, {}, (0.6, 0, 0)),
+        (0.1, 1, 0.6, True, {"cutout": 0}, (1, 0, 0)),
+        (0.1, 8, 0.6, False, {"cutout": 0.5, "probability": 0.3}, (0.3, 0.5, 0.25)),
+    ],
+)
+def test_the_dose_is_the_most_that_the_loss_allows(per_op, per_size, largest_safe, small, options, expected):
+    from augpipe.options import SearchOptions
+    from augpipe.search.dosing import choose_dose
     from augpipe.search.safety import Point, Sweep
 
-    def finish(largest_safe, cutout):
-        sweep = Sweep(OPS["Cutout"], [Point(size, 1, size <= largest_safe) for size in (0.15, 0.3, 0.45, 0.6)])
-        return finished([(Step("Invert"),)] * 200, [sweep], 0.5, cutout, np.random.default_rng(0))
+    sweep = Sweep(OPS["Cutout"], [Point(size, 1, size <= largest_safe) for size in (0.15, 0.3, 0.45, 0.6)])
+    probe, kept = KnownLosses(per_op, per_size), [(Step("Invert"),)] * 9
+    assert choose_dose(probe, kept, [sweep], SearchOptions.parse(options), small) == expected
 
-    searched, closing = zip(*finish(0.3, 0.7))
-    assert set(searched) == {Step("Invert", 0.5)} and {step[:2] for step in closing} == {("Cutout", 0.7)}
-    assert 0.1 <= min(step.value for step in closing) < 0.11 < 0.29 < max(step.value for step in closing) <= 0.3
-    assert set(finish(0, 0.7)) == set(finish(0.3, 0)) == {(Step("Invert", 0.5),)}
+
+def test_a_dose_sets_every_chance_and_spreads_the_cutouts():
+    from augpipe.search.dosing import Dose
+
+    pool, softened = [(Step("Invert"),)] * 3, Step("Invert", 0.5)
+    assert Dose(0.5, 0.7, 0.3).given_to(pool) == [(softened, Step("Cutout", 0.7, size)) for size in (0.3, 0.2, 0.1)]
+    assert Dose(0.5, 0, 0).given_to(pool) == [(softened,)] * 3
+
+
+@pytest.mark.parametrize(
+    ("labels", "fit_steps", "fitted"), [("true", None, "30"), ("random", None, "60"), ("random", 5, "5")]
+)
+def test_a_model_that_has_not_learnt_its_images_is_tuned_again(labels, fit_steps, fitted):
+    from augpipe.kernels.devices import CPU
+    from augpipe.options import ModelOptions
+    from augpipe.search.data import LabelledImages
+    from augpipe.search.fitting import fit
+    from augpipe.search.models import Network
+
+    images, truth = tints(200).values()
+    data = LabelledImages(CPU, images, truth if labels == "true" else np.sort(truth), np.arange(200), list("abcd"))
+    torch.manual_seed(0)
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv2d(3, 256, 1), nn.BatchNorm2d(256), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
+    network = Network(model, None, (0.5,) * 3, (0.5,) * 3, ours=True)
+    assert fit(network, data, ModelOptions.parse({"fit_steps": fit_steps}), 0)[1] == f"fine-tuned for {fitted} steps"
 
 
 def test_photos_get_no_closing_cutout(photos):
@@ -211,6 +260,12 @@ def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
     assert augpipe.search_policy(sets / "tints.npz", out, **options) == augpipe.search_policy(
         sets / "tints.npz", **options
     )
+
+
+def test_the_paper_method_starts_a_ray_of_its_own(sets, ray):
+    options = PAPER | {"model": torch.nn.AdaptiveAvgPool2d(1), "folds": 1, "rounds": 1, "trials": 4}
+    found = augpipe.search_policy(sets / "tints.npz", executor="ray", **options)
+    assert found == augpipe.search_policy(sets / "tints.npz", **options) and not ray.is_initialized()
 
 
 def test_the_paper_method_gives_the_same_policy_on_ray_despite_a_lost_node(sets, two_nodes, monkeypatch):
