@@ -74,12 +74,13 @@ def search_policy(
             "Sweeping ops", swept * sum(len(ray) for op in ops for ray in safety.rays(op)), "images"
         ) as advance:
             sweeps = safety.sweep(probe, guard, ops, swept, advance)
+        clean = probe.score(Policy.load(None))
         if settings.method == "matched":
             rng = np.random.default_rng(settings.seed)
             pool = matched.draw_candidates(sweeps, settings.candidates, settings.length, rng)
             with progress("Scoring", matched.passes_needed(len(pool), settings.keep, images), "images") as advance:
                 candidates = matched.select(probe, guard, pool, settings.keep, images, advance)
-            dose = choose_dose(probe, candidates.survivors, sweeps, settings, bench.small)
+            dose = choose_dose(probe, clean.loss, candidates.survivors, sweeps, settings, bench.small)
             about["settings"] |= dose._asdict()
             candidates = candidates._replace(sub_policies=dose.given_to(pool))
         else:
@@ -91,7 +92,7 @@ def search_policy(
             if settings.method == "paper"
             else Policy(tuple(candidates.sub_policies), "all candidates")
         )
-        scores = [probe.score(each, 500) for each in (Policy.load(None), chance, policy)]
+        scores = [clean, probe.score(chance, 500), probe.score(policy, 500)]
         about["model"]["fitted"] = fitted
         about["scores"] = {name: _without_name(score) for name, score in zip(("none", "random", "policy"), scores)}
         about["warnings"] = _warnings(guard, *scores)

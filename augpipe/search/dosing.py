@@ -38,7 +38,7 @@ class Dose(NamedTuple):
 
 
 def choose_dose(
-    probe: Probe, kept: Sequence[SubPolicy], sweeps: Sequence[Sweep], options: SearchOptions, small: bool
+    probe: Probe, clean: float, kept: Sequence[SubPolicy], sweeps: Sequence[Sweep], options: SearchOptions, small: bool
 ) -> Dose:
     """Photos get the least, and no Cutout: their random crop hides parts too, and the probe does not see that."""
 
@@ -49,7 +49,7 @@ def choose_dose(
         cutout = options.cutout or round((1 + probability) / 2, 3)
         return Dose(probability, cutout if largest else 0, largest)
 
-    clean, largest = probe.score(Policy.load(None)).loss, 0.0
+    largest = 0.0
     span = next((sweep.safe_range for sweep in sweeps if sweep.op.name == "Cutout"), None)
     if span and (small if options.cutout is None else options.cutout):
         sizes = np.linspace(_SMALLEST_CUTOUT, 1, 3) * span[1]

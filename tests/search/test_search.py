@@ -100,9 +100,6 @@ class KnownLosses:
     def judge(self, policy, positions):
         return SimpleNamespace(loss=np.array([1 + sum(map(self.cost, steps)) for steps in policy.sub_policies]))
 
-    def score(self, policy):
-        return SimpleNamespace(loss=1)
-
 
 @pytest.mark.parametrize(
     ("per_op", "per_size", "largest_safe", "small", "options", "expected"),
@@ -123,7 +120,7 @@ def test_the_dose_is_the_most_that_the_loss_allows(per_op, per_size, largest_saf
 
     sweep = Sweep(OPS["Cutout"], [Point(size, 1, size <= largest_safe) for size in (0.15, 0.3, 0.45, 0.6)])
     probe, kept = KnownLosses(per_op, per_size), [(Step("Invert"),)] * 9
-    assert choose_dose(probe, kept, [sweep], SearchOptions.parse(options), small) == expected
+    assert choose_dose(probe, 1, kept, [sweep], SearchOptions.parse(options), small) == expected
 
 
 def test_a_dose_sets_every_chance_and_spreads_the_cutouts():
