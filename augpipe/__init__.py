@@ -8,7 +8,7 @@ from augpipe.errors import AugpipeError, UsageError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from augpipe.graph.operator import augment, sample_pairing
+    from augpipe.dali.operators import augment, sample_pairing
     from augpipe.job.materialize import materialize
     from augpipe.loading.loader import Loader, stream
     from augpipe.loading.pytorch import TorchDataset as TorchDataset
@@ -26,12 +26,12 @@ _HOMES = {
     "Policy": "policy",
     "Schedule": "policy",
     "TorchDataset": "loading.pytorch",
-    "augment": "graph.operator",
+    "augment": "dali.operators",
     "evaluate": "search.evaluate",
     "inspect": "report.summary",
     "materialize": "job.materialize",
     "preview": "report.preview",
-    "sample_pairing": "graph.operator",
+    "sample_pairing": "dali.operators",
     "score_policies": "search.api",
     "search_policy": "search.api",
     "stream": "loading.loader",

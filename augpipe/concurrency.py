@@ -38,12 +38,12 @@ def _abandon(futures: Iterable[Future[R]]) -> None:
     wait([future for future in futures if not future.cancel()])
 
 
-class Crew:
+class ThreadPool:
     """Threads that share the parts of one step."""
 
     def __init__(self, size: int = 1) -> None:
         self.size = max(1, size)
-        self._pool = ThreadPoolExecutor(self.size, "augpipe-crew")
+        self._pool = ThreadPoolExecutor(self.size, "augpipe-pool")
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Raises the first failure, once no part is running any more."""

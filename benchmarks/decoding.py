@@ -10,13 +10,13 @@ import numpy as np
 from harness import main, side_by_side
 
 from augpipe.blobs import Blobs
-from augpipe.concurrency import Crew, cores
-from augpipe.graph.pipeline import Graph
+from augpipe.codecs.jpeg.cut import cut
+from augpipe.codecs.triage import DALI, triage
+from augpipe.concurrency import ThreadPool, cores
+from augpipe.dali.decoder import Decoder
 from augpipe.kernels.devices import CPU, backend_for
 from augpipe.policy.crops import HEIGHT, LEFT, TOP, WIDTH, draw_crops
 from augpipe.policy.randomness import key
-from augpipe.render.jpeg.cut import cut
-from augpipe.render.triage import DALI, triage
 
 
 def together(graphs, files):
@@ -27,7 +27,7 @@ def together(graphs, files):
             count += len(graph.decode(files).layout)
         return count / (time.perf_counter() - started)
 
-    return sum(Crew(len(graphs)).map(rate, graphs))
+    return sum(ThreadPool(len(graphs)).map(rate, graphs))
 
 
 def decoding(args):
@@ -40,9 +40,9 @@ def decoding(args):
         "whole photos": [photos.at(n) for n in chosen],
         "cut photos": [cut(photos.at(n), *verdicts.scan(n), region.copy()) for n, region in zip(chosen, regions)],
     }
-    decoders = {"CPU": [Graph(CPU, len(chosen), cores())]}
+    decoders = {"CPU": [Decoder(CPU, len(chosen), cores())]}
     if args.device == "gpu":
-        decoders["GPU"] = [Graph(backend_for("gpu"), len(chosen), 4) for _ in range(2)]
+        decoders["GPU"] = [Decoder(backend_for("gpu"), len(chosen), 4) for _ in range(2)]
         decoders["GPU and CPU"] = decoders["GPU"] + decoders["CPU"]
     for form, files in forms.items():
         systems = {f"augpipe, {name}": partial(together, graphs, files) for name, graphs in decoders.items()}

@@ -12,7 +12,7 @@ from throughput import materialize
 
 import augpipe
 from augpipe.job.plan import Plan, default_shards
-from augpipe.sources import Labelling, temporary_dataset
+from augpipe.sources import ReadOptions, temporary_dataset
 from augpipe.sources.index import SPAN
 
 
@@ -38,7 +38,7 @@ def job(source, out, device):
 
 def index(source):
     before = megabytes("VmRSS")
-    with temporary_dataset(source, Labelling()) as dataset:
+    with temporary_dataset(source, ReadOptions()) as dataset:
         assert len(dataset.train) >= 1_300_000
     return before
 

@@ -1,20 +1,8 @@
-import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
 
-# Numba's cache notices a change to a loop's own file, but not to the arithmetic that it inlines.
-_sources = b"".join(
-    path.read_bytes()
-    for path in sorted(Path(__file__).parents[1].glob("augpipe/**/*.py"))
-    if b"kernels.portable" in path.read_bytes() or path.parent.name in ("kernels", "policy")
-)
-os.environ.setdefault(
-    "NUMBA_CACHE_DIR",
-    f"{tempfile.gettempdir()}/augpipe-tests-{os.getuid()}-{hashlib.sha256(_sources).hexdigest()[:12]}",
-)
 for _variable in [
     name for name in os.environ if name.startswith(("SLURM_", "AWS_")) or name in ("RANK", "RAY_ADDRESS")
 ]:

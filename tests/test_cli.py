@@ -32,8 +32,8 @@ def test_the_demo_runs_twice_without_torch_or_compiling_again(tmp_path):
     before = fingerprint(tmp_path)
     (tmp_path / "shards/manifest.json").unlink()
     min((tmp_path / "shards").glob("*.tar")).unlink()
-    again = cli("demo", tmp_path, env=os.environ | {"NUMBA_DEBUG_CACHE": "1", "PYTHONPROFILEIMPORTTIME": "1"})
-    assert "data loaded" in again.stdout and "data saved" not in again.stdout
+    again = cli("demo", tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "Wrote" in again.stdout and "Compiling" not in again.stderr
     assert not re.search(r"\| +torch\b", again.stderr)
     assert fingerprint(tmp_path) == before and augpipe.verify(tmp_path / "shards").samples == 768
 

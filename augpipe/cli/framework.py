@@ -14,8 +14,6 @@ from click.core import ParameterSource
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.text import readable
 
-_ALIASES = {"validation": ["--val"], "grey": ["--gray"]}
-
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 config_option = click.option("--config", metavar="FILE", help="A TOML file of options; flags override it.")
 sources_argument = click.argument("source", nargs=-1, required=True)
@@ -32,7 +30,7 @@ class Program(click.Group):
         except BrokenPipeError:
             raise
         except (AugpipeError, OSError, MemoryError) as error:
-            failure = click.ClickException(printable(str(error)) or "Out of memory. Lower --workers or --batch-size.")
+            failure = click.ClickException(printable(str(error)) or "Out of memory. Lower --threads or --batch-size.")
             failure.exit_code = 2 if isinstance(error, UsageError) else 1  # type: ignore[misc]
             raise failure from None
         finally:
@@ -58,21 +56,22 @@ class _WithOptions(click.Command):
         from augpipe import options
 
         known, flags = {parameter.name for parameter in self.params}, []
-        for name, field in getattr(options, self.options_class).model_fields.items():
+        declared = getattr(options, self.options_class)
+        for name, field in declared.model_fields.items():
             if name in known:
                 continue
             flag, default = f"--{name.replace('_', '-')}", field.default
-            if field.annotation is bool:
-                flags.append(
-                    click.Option([f"{flag}/--no-{flag[2:]}", *_ALIASES.get(name, []), name], help=field.description)
-                )
+            aliases = [f"--{alias}" for alias, meant in declared.aliases.items() if meant == name]
+            if field.annotation in (bool, bool | None):
+                flags.append(click.Option([f"{flag}/--no-{flag[2:]}", *aliases, name], help=field.description))
                 continue
             shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
             help = field.description + ("" if default is None else f" Default: {shown}.")
-            flags.append(click.Option([flag, *_ALIASES.get(name, []), name], metavar=field.title, help=help))
+            repeats = bool((field.json_schema_extra or {}).get("repeats"))
+            flags.append(click.Option([flag, *aliases, name], metavar=field.title, help=help, multiple=repeats))
         self.params += flags
         rest = super().parse_args(context, args)
-        for name in getattr(options, self.options_class).model_fields:
+        for name in declared.model_fields:
             if context.get_parameter_source(name) is ParameterSource.DEFAULT:
                 del context.params[name]  # so that a TOML file's value stands
         return rest

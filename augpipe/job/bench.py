@@ -14,14 +14,14 @@ from augpipe.job.spec import train_job
 from augpipe.job.worker import Worker
 from augpipe.kernels.devices import backend_for
 from augpipe.options import JobOptions
-from augpipe.sources import Labelling, Source, temporary_dataset
+from augpipe.sources import ReadOptions, Source, temporary_dataset
 from augpipe.storage import open_store
 
 _TASK_BYTES = 128 << 20
 _DISK_PROBE_BYTES = 256 << 20
 
 ADVICE = {
-    "read": "Keep the source on a local SSD, or raise --workers to have more reads in flight.",
+    "read": "Keep the source on a local SSD, or raise --threads to have more reads in flight.",
     "check": "More --copies share the check of each file; so would more cores.",
     "decode": "More --copies share each decode. On the CPU, a GPU or smaller source files help.",
     "crop": "Lower --size, or use a GPU.",
@@ -55,9 +55,9 @@ def bench(
 ) -> Benchmark:
     """Runs parts of the real job into a temporary folder inside `folder`, and removes it."""
     settings = JobOptions.parse(options, config)
-    backend, threads = backend_for(settings.device), settings.workers or cores()
+    backend, threads = backend_for(settings.device), settings.threads or cores()
     with (
-        temporary_dataset(source, Labelling.of(settings)) as dataset,
+        temporary_dataset(source, ReadOptions.of(settings)) as dataset,
         tempfile.TemporaryDirectory(prefix=".augpipe-bench-", dir=folder) as scratch,
         (store := open_store(scratch)).writing("bench"),
     ):

@@ -20,7 +20,7 @@ from augpipe.job.worker import Report, Todo, Worker
 from augpipe.kernels.devices import backend_for, gpu_count
 from augpipe.options import JobOptions
 from augpipe.progress import log
-from augpipe.shards.manifest import TRAIN, Stored
+from augpipe.shards.manifest import TRAIN, FileRecord
 from augpipe.sources import Reject
 from augpipe.storage import Store
 
@@ -39,13 +39,13 @@ class Assignment:
     batch_size: int | None
 
 
-class Done(NamedTuple):
+class TaskResult(NamedTuple):
     images: int
     rejects: list[Reject]
     stages: dict[str, float]
 
 
-Start = Callable[[Task, set[Stored]], Future[Done]]
+Start = Callable[[Task, set[FileRecord]], Future[TaskResult]]
 
 
 class RemoteWorker:
@@ -56,7 +56,7 @@ class RemoteWorker:
         self._writing = ExitStack()
         self._worker: Worker | None = None
 
-    def run(self, task: Task, healthy: set[Stored]) -> Done:
+    def run(self, task: Task, healthy: set[FileRecord]) -> TaskResult:
         if not self._worker:  # here, so that a failure is this task's, with its cause
             given = self._assignment
             self._writing.enter_context(given.store.writing(f"{given.writer}-{os.uname().nodename}-{os.getpid()}"))
@@ -64,7 +64,7 @@ class RemoteWorker:
         reports: list[tuple[int, list[Reject]]] = []
         self._worker.run({task: healthy}, lambda *report: reports.append(report))
         rejects = [reject for _, rejects in reports for reject in rejects]
-        return Done(sum(images for images, _ in reports), rejects, self._worker.clock.take())
+        return TaskResult(sum(images for images, _ in reports), rejects, self._worker.clock.take())
 
 
 @contextmanager
@@ -90,13 +90,13 @@ def run(
     """In this process, unless there are several GPUs, very many cores, or a Ray cluster."""
     device = assignment.jobs[TRAIN].device
     if settings.executor == "ray":
-        return run_on_ray(assignment, device, settings.processes, settings.workers, todo, report, clock)
-    devices = [settings.device] * -(-(settings.workers or cores()) // _CORES_A_PROCESS)
+        return run_on_ray(assignment, device, settings.processes, settings.threads, todo, report, clock)
+    devices = [settings.device] * -(-(settings.threads or cores()) // _CORES_A_PROCESS)
     if device == "gpu":
         every_gpu = share.owns_node and ":" not in settings.device
         devices = [f"gpu:{number}" for number in range(gpu_count())] if every_gpu else [settings.device]
     devices = [devices[n % len(devices)] for n in range(min(settings.processes or len(devices), len(todo)))]
-    threads = max(1, (settings.workers or cores()) // len(devices))
+    threads = max(1, (settings.threads or cores()) // len(devices))
     if len(devices) > 1:
         log.info("Running %d processes of %d threads.", len(devices), threads)
         return run_on_processes(assignment, devices, threads, todo, report, clock)
@@ -152,7 +152,7 @@ def run_on_ray(
         shared = ray.put(assignment)
         handles = [kind.remote(shared, device, threads or share) for _ in range(min(actors or room, room, len(todo)))]
 
-        def start(handle: Any, task: Task, healthy: set[Stored]) -> Future[Done]:
+        def start(handle: Any, task: Task, healthy: set[FileRecord]) -> Future[TaskResult]:
             return handle.run.remote(task, healthy).future()
 
         try:
@@ -171,7 +171,7 @@ def _deal(
     else is left, an idle one runs a slow task too; both would write the same bytes.
     """
     waiting, unfinished = deque(todo), set(todo)
-    running: dict[Future[Done], tuple[Start, Task]] = {}
+    running: dict[Future[TaskResult], tuple[Start, Task]] = {}
     losses: Counter[Start] = Counter()
     while unfinished:
         while idle and waiting:
@@ -216,5 +216,5 @@ def _start(assignment: Assignment, device: str, threads: int, parent: int) -> No
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-def _run(task: Task, healthy: set[Stored]) -> Done:
+def _run(task: Task, healthy: set[FileRecord]) -> TaskResult:
     return _this_process.run(task, healthy)

@@ -23,7 +23,7 @@ from augpipe.progress import log, progress
 from augpipe.render.budget import Budget
 from augpipe.shards.manifest import NAME as MANIFEST
 from augpipe.shards.manifest import TRAIN, Manifest
-from augpipe.sources import Labelling, Reject, Source, open_dataset
+from augpipe.sources import ReadOptions, Reject, Source, open_dataset
 from augpipe.sources.dataset import require_samples
 from augpipe.storage import Location, Store, open_store
 from augpipe.storage.locate import Listing, find
@@ -96,14 +96,14 @@ def materialize(
 
 
 def _plan(listing: Listing, settings: JobOptions, device: str, state: State) -> dict[str, SplitJob]:
-    dataset = open_dataset(listing, state.store, Labelling.of(settings))
+    dataset = open_dataset(listing, state.store, ReadOptions.of(settings))
     dataset.announce()
     require_samples(dataset.train, dataset.name)
     train = train_job(dataset.train, settings, device, dataset.name, dataset.stamp, state.record(TRAIN))
     held_out = {split: (dataset, index) for split, index in dataset.splits.items() if split != TRAIN}
     for split, given in ("validation", settings.validation), ("test", settings.test):
         if given:
-            other = open_dataset(find(given), state.store, Labelling.of(settings).for_held_out(dataset.train.classes))
+            other = open_dataset(find(given), state.store, ReadOptions.of(settings).for_held_out(dataset.train.classes))
             if len(other.splits) > 1 and split not in other.splits:
                 raise UsageError(f"--{split} must be one split; {other.name} holds {', '.join(other.splits)}.")
             held_out[split] = other, other.splits.get(split, other.train)

@@ -12,13 +12,13 @@ from augpipe.job.state import Receipt, State
 from augpipe.progress import progress
 from augpipe.render.pictures import content_digest
 from augpipe.shards import manifest
-from augpipe.shards.manifest import Stored
+from augpipe.shards.manifest import FileRecord
 from augpipe.shards.verify import file_fault
 
 
 def remaining(
     jobs: Mapping[str, SplitJob], tasks: list[Task], receipts: Mapping[Task, Receipt], state: State
-) -> dict[Task, set[Stored]]:
+) -> dict[Task, set[FileRecord]]:
     """Each task to do, with its files that are sound.
 
     An unfinished job is checked by sizes, so that resuming is quick. Running a finished one again can
@@ -26,7 +26,7 @@ def remaining(
     """
     thorough = state.store.entry(manifest.NAME) is not None
 
-    def check(receipt: Receipt) -> set[Stored] | None:
+    def check(receipt: Receipt) -> set[FileRecord] | None:
         job = jobs[receipt.task.split]
         if receipt.stamp != job.stamp and (digest := _digest(job, receipt.task)) != receipt.digest:
             raise AugpipeError(

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from augpipe.codecs.encoding import Encoding
 from augpipe.errors import UsageError
 from augpipe.job.plan import Plan, default_shards
 from augpipe.options import JobOptions
 from augpipe.policy.files import SMALL_SIDE
 from augpipe.render import Copy, Recipe
 from augpipe.render.recipe import native_size
-from augpipe.shards.encoding import Encoding
 from augpipe.shards.manifest import TRAIN, TRAIN_PAIRED
 from augpipe.sources import Index
 from augpipe.storage.blocks import BLOCK, cache_bytes

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from augpipe import __version__
-from augpipe.concurrency import Crew
+from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError
 from augpipe.job.spec import SplitJob, Task
 from augpipe.shards.manifest import FORMAT, Shard
@@ -97,7 +97,7 @@ class State:
         """Of those tasks, the ones that have a sound receipt from that job."""
         finished = self.finished()
         tasks = [task for task in job_ids if str(task) in finished]
-        receipts = Crew(16 if self.store.remote else 1).map(self._read, tasks)
+        receipts = ThreadPool(16 if self.store.remote else 1).map(self._read, tasks)
         return {receipt.task: receipt for receipt in receipts if receipt and receipt.job == job_ids.get(receipt.task)}
 
     def save(self, receipt: Receipt) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.blobs import Blobs
-from augpipe.concurrency import Crew, StageClock, ordered_map
+from augpipe.concurrency import StageClock, ThreadPool, ordered_map
 from augpipe.job.plan import cut_batches
 from augpipe.job.records import Records
 from augpipe.job.spec import SplitJob, Task
@@ -22,8 +22,8 @@ from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 from augpipe.render import Renderer
 from augpipe.render.recipe import cut_windows
-from augpipe.shards.manifest import Stored
-from augpipe.shards.writer import Samples, ShardWriter
+from augpipe.shards.manifest import FileRecord
+from augpipe.shards.writer import Samples, ShardDraft
 from augpipe.sources import Reject
 from augpipe.storage import Store
 
@@ -33,7 +33,7 @@ _BATCH_BYTES = {"cpu": 24 << 20, "gpu": 512 << 20}  # of output pixels
 _BATCH_SIZES = {"cpu": (72, 512), "gpu": (256, 4096)}  # most source images: photos, then small ones
 _SMALL_BYTES = 64 * 64 * 3
 
-Todo = Mapping[Task, set[Stored]]  # each task, and its files that need no rewriting
+Todo = Mapping[Task, set[FileRecord]]  # each task, and its files that need no rewriting
 Report = Callable[[int, list[Reject]], None]  # images written, and samples rejected; it may raise to stop the job
 
 
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
     last: bool  # of its task
 
 
-class Made(NamedTuple):
+class FramedBatch(NamedTuple):
     batch: Batch
     copies: list[Samples]
     rejects: list[Reject]
@@ -56,7 +56,7 @@ class Made(NamedTuple):
 class _Open:
     """A task whose shards are being written."""
 
-    writers: list[ShardWriter]
+    writers: list[ShardDraft]
     rejects: list[Reject] = field(default_factory=list)
     digest: int = 0
 
@@ -78,14 +78,14 @@ class Worker:
         window_bytes = max(job.recipe.window(job.pairing) * job.recipe.image_bytes for job in jobs.values())
         self.lanes = max(1, min(_GPU_LANES if on_gpu else threads, _LANES_BYTES // (4 * window_bytes)))
         self._pool = ThreadPoolExecutor(self.lanes, "augpipe-lane")
-        self._crew, self._writers = Crew(threads if on_gpu else 1), Crew(threads // 4)
-        self._publishers, self.clock = Crew(8), clock or StageClock()
+        self._helpers, self._writers = ThreadPool(threads if on_gpu else 1), ThreadPool(threads // 4)
+        self._publishers, self.clock = ThreadPool(8), clock or StageClock()
         self._tools = {split: self._make_tools(job) for split, job in jobs.items()}
 
     def run(self, todo: Todo, report: Report) -> None:
         publishing: Future[None] | None = None
         with ExitStack() as stack:
-            drafts: set[ShardWriter] = set()
+            drafts: set[ShardDraft] = set()
             stack.callback(_discard_all, drafts)
             publisher = stack.enter_context(ThreadPoolExecutor(1, "augpipe-publisher"))
             batches = (batch for task in todo for batch in self._batches(task))
@@ -114,7 +114,7 @@ class Worker:
         most = _BATCH_SIZES[device][job.recipe.image_bytes <= _SMALL_BYTES]
         fitting = _BATCH_BYTES[device] // (job.recipe.image_bytes * len(job.copies))
         batch_size = max(self._batch_size or min(most, fitting), job.recipe.window(job.pairing))
-        renderer = Renderer(job.index, job.recipe, self._backend, batch_size, job.pairing, self._crew, self.clock)
+        renderer = Renderer(job.index, job.recipe, self._backend, batch_size, job.pairing, self._helpers, self.clock)
         return renderer, Records(job, renderer.table), batch_size
 
     def _batches(self, task: Task) -> Iterator[Batch]:
@@ -124,20 +124,20 @@ class Worker:
         for part in cut_batches(windows, job.index.images["size"][samples], self._tools[task.split][2]):
             yield Batch(task, samples[part], windows[part], first + part.start, part.stop == len(samples))
 
-    def _make(self, batch: Batch) -> Made:
+    def _make(self, batch: Batch) -> FramedBatch:
         job = self._jobs[batch.task.split]
         renderer, records, _ = self._tools[job.name]
 
         def encode(pixels: Array) -> list[Blobs]:
             with self.clock("encode"):
-                return job.encoding.encode(pixels, self._backend, self._crew)
+                return job.encoding.encode(pixels, self._backend, self._helpers)
 
         done = renderer.render(batch.samples, batch.windows, job.copies, encode)
         rejects = [Reject(job.index.name(sample), reason) for sample, reason in done.rejects.items()]
         with self.clock("read"):
             texts, digest = records.texts(batch.samples)
         if not done.views:
-            return Made(batch, [], rejects, done.digest + digest)
+            return FramedBatch(batch, [], rejects, done.digest + digest)
         with self.clock("frame"):
             kept, count = batch.samples[done.kept], len(done.kept)
             texts = {kind: [column[position] for position in done.kept] for kind, column in texts.items()}
@@ -146,16 +146,16 @@ class Worker:
             labels = np.tile(job.index.labels[kept], len(job.copies))
             samples = Samples.of(keys, {job.encoding.format: images, **members}, labels)
             copies = [samples.section(n * count, (n + 1) * count) for n in range(len(job.copies))]
-        return Made(batch, copies, rejects, done.digest + digest)
+        return FramedBatch(batch, copies, rejects, done.digest + digest)
 
-    def _open(self, task: Task, drafts: set[ShardWriter]) -> _Open:
+    def _open(self, task: Task, drafts: set[ShardDraft]) -> _Open:
         job, writers = self._jobs[task.split], []
         for copy in job.copies:
-            writers.append(ShardWriter(self._state.store, job.stem(copy, task.number), job.split_of(copy), copy.number))
+            writers.append(ShardDraft(self._state.store, job.stem(copy, task.number), job.split_of(copy), copy.number))
             drafts.add(writers[-1])
         return _Open(writers)
 
-    def _publish(self, task: Task, done: _Open, healthy: set[Stored], drafts: set[ShardWriter]) -> None:
+    def _publish(self, task: Task, done: _Open, healthy: set[FileRecord], drafts: set[ShardDraft]) -> None:
         job = self._jobs[task.split]
         shards = self._publishers.map(lambda writer: writer.publish(healthy), done.writers)
         self._state.save(
@@ -166,6 +166,6 @@ class Worker:
             drafts.remove(writer)
 
 
-def _discard_all(drafts: set[ShardWriter]) -> None:
+def _discard_all(drafts: set[ShardDraft]) -> None:
     for writer in drafts:
         writer.discard()

@@ -12,6 +12,8 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from augpipe.kernels.cache import KernelCache
+
 Array: TypeAlias = Any  # NumPy's or CuPy's
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,7 +41,9 @@ def portable(function: F) -> F:
 
 def compiled(function: F) -> F:
     """A CPU loop that runs without the GIL and is cached between runs."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 @inlined

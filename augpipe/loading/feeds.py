@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from augpipe.blobs import Blobs, offsets
-from augpipe.concurrency import Crew
+from augpipe.concurrency import ThreadPool
+from augpipe.dali.decoder import Decoder
 from augpipe.errors import AugpipeError, UsageError
-from augpipe.graph.pipeline import Graph
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.checksums import checksums
 from augpipe.kernels.portable import Array
@@ -45,7 +45,7 @@ class Feed(Protocol):
     def check(self, turn: int, paired: bool) -> None:
         """Raise now if that epoch cannot be served."""
 
-    def start(self, backend: Backend, crew: Crew, finish: Finish) -> Load:
+    def start(self, backend: Backend, pool: ThreadPool, finish: Finish) -> Load:
         """A function for this process, that several threads may call."""
 
 
@@ -84,9 +84,9 @@ class StoredFeed:
             if fault := file_fault(self._store, shard.files[0], checksum=False):
                 raise AugpipeError(f"{self._store.location}/{shard.name}: {fault}. {REPAIR}")
 
-        Crew(16 if self._store.remote else 1).map(require_whole, self._shards(turn, paired))
+        ThreadPool(16 if self._store.remote else 1).map(require_whole, self._shards(turn, paired))
 
-    def start(self, backend: Backend, crew: Crew, finish: Finish) -> Load:
+    def start(self, backend: Backend, pool: ThreadPool, finish: Finish) -> Load:
         options, thread, firsts = self._options, threading.local(), offsets(self.counts)
         table_of = lru_cache(_CACHED_TABLES)(partial(read_table, self._store))
         shape = tuple(self._stored["size"])
@@ -102,13 +102,13 @@ class StoredFeed:
             files = list(self._read([shards[number].name for number in numbers.tolist()], rows).each())
             keys, shapes = key(Purpose.EPOCH, options.seed, samples, epoch), np.tile(shape, (len(samples), 1))
             crops = draw_crops(options.crop or "none", options.flip, keys, shapes, size)
-            if not hasattr(thread, "graph"):
-                thread.graph = Graph(backend, chunk, crew.size)
+            if not hasattr(thread, "decoder"):
+                thread.decoder = Decoder(backend, chunk, pool.size)
             with backend.in_background():
                 batch = backend.xp.empty((len(samples), *size, 3), np.uint8)
                 for part in (slice(start, start + chunk) for start in range(0, len(samples), chunk)):
-                    backend.crop(thread.graph.decode(files[part]), crops[part], size, batch[part])
-                    backend.synchronize()  # before DALI takes its buffers back
+                    with thread.decoder.decode(files[part]) as decoded:
+                        backend.crop(decoded, crops[part], size, batch[part])
                 images = finish(backend.to_grey(batch) if self._stored["grey"] else batch)
             return images, rows["label"].astype(np.int64)
 
@@ -144,9 +144,9 @@ class OnlineFeed:
     def check(self, turn: int, paired: bool) -> None:
         pass
 
-    def start(self, backend: Backend, crew: Crew, finish: Finish) -> Load:
+    def start(self, backend: Backend, pool: ThreadPool, finish: Finish) -> Load:
         index, recipe = self._index, self._recipe
-        renderer = Renderer(index, recipe, backend, self._options.batch_size, self.pairing, crew)
+        renderer = Renderer(index, recipe, backend, self._options.batch_size, self.pairing, pool)
         budget, lock = (Budget(self._options.max_rejects, len(index), "Raise max_rejects to go on."), threading.Lock())
 
         def note(rejects: list[Reject]) -> None:

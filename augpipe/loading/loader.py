@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from augpipe.concurrency import Crew, cores, ordered_map
+from augpipe.concurrency import ThreadPool, cores, ordered_map
 from augpipe.errors import UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import backend_for
@@ -20,7 +20,7 @@ from augpipe.loading.order import batch_bounds, epoch_order
 from augpipe.options import StreamOptions
 from augpipe.policy.randomness import Purpose, key
 from augpipe.shards.manifest import TRAIN, NoDatasetError
-from augpipe.sources import Labelling, Source, temporary_dataset
+from augpipe.sources import ReadOptions, Source, temporary_dataset
 from augpipe.storage import open_store
 
 Batch = tuple[Array, Array]
@@ -61,7 +61,9 @@ class Loader:
         if settings.policy is not None:
             unpacked = ExitStack()
             weakref.finalize(self, _close_in_owner, unpacked, os.getpid())
-            self._feed = OnlineFeed(unpacked.enter_context(temporary_dataset(source, Labelling.of(settings))), settings)
+            self._feed = OnlineFeed(
+                unpacked.enter_context(temporary_dataset(source, ReadOptions.of(settings))), settings
+            )
         else:
             try:
                 self._feed = StoredFeed(
@@ -147,7 +149,7 @@ class Loader:
             on_gpu = backend.name == "gpu"
             lanes = _MOST_LANES["gpu"] if on_gpu else self.options.threads or min(threads, _MOST_LANES["cpu"])
             load = self._feed.start(
-                backend, Crew(min(threads, 8) if on_gpu else 1), partial(_finish, backend, self.options)
+                backend, ThreadPool(min(threads, 8) if on_gpu else 1), partial(_finish, backend, self.options)
             )
             self._running = _Running(os.getpid(), backend, load, lanes, ThreadPoolExecutor(lanes, "augpipe-loader"))
         return self._running

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.blobs import Blobs
-from augpipe.concurrency import Crew, StageClock
+from augpipe.codecs import host_decode
+from augpipe.codecs.jpeg.scan import Scan
+from augpipe.codecs.triage import DALI, RAW, triage
+from augpipe.concurrency import StageClock, ThreadPool
 from augpipe.kernels.checksums import checksums
 from augpipe.policy.crops import spare_detail
 from augpipe.policy.randomness import key
-from augpipe.render import host_decode
-from augpipe.render.jpeg.scan import Scan
 from augpipe.render.recipe import Recipe
-from augpipe.render.triage import DALI, RAW, triage
 from augpipe.sources import Index
 
 
@@ -26,7 +26,7 @@ class Picture(NamedTuple):
 
 
 def load_pictures(
-    index: Index, samples: np.ndarray, recipe: Recipe, refused: Collection[int], crew: Crew, clock: StageClock
+    index: Index, samples: np.ndarray, recipe: Recipe, refused: Collection[int], pool: ThreadPool, clock: StageClock
 ) -> tuple[list[Picture | str], int]:
     """A picture or a reason for each sample, and their `content_digest`. DALI has `refused` some."""
     detail = partial(spare_detail, recipe.crop, size=recipe.size)
@@ -58,7 +58,7 @@ def load_pictures(
                     loaded.append(on_host(sample, data))
         return loaded, digest
 
-    parts = crew.split(load, len(samples))
+    parts = pool.split(load, len(samples))
     return [item for loaded, _ in parts for item in loaded], sum(digest for _, digest in parts)
 
 

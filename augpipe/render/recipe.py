@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe import limits
+from augpipe.codecs.host_decode import upright_shape
 from augpipe.errors import UsageError
 from augpipe.options import ImageOptions
 from augpipe.policy import Policy
 from augpipe.policy.crops import Crop
 from augpipe.policy.pairing import Partner
-from augpipe.render.host_decode import upright_shape
 from augpipe.sources import Index
 from augpipe.spacing import evenly_spaced
 

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from augpipe.concurrency import Crew
-from augpipe.render.jpeg.cut import cut
+from augpipe.codecs.jpeg.cut import cut
+from augpipe.concurrency import ThreadPool
 from augpipe.render.pictures import Picture
 from augpipe.render.views import ViewPlan
 
 
-def narrow(pictures: list[Picture], plan: ViewPlan, crew: Crew) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+def narrow(
+    pictures: list[Picture], plan: ViewPlan, pool: ThreadPool
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """Each picture's content, cut where it can be; the shape of that; and the crops relative to it."""
     full = np.array([picture.shape for picture in pictures])
     held = np.array([picture.shape if picture.content.ndim == 1 else picture.content.shape[:2] for picture in pictures])
@@ -28,7 +30,7 @@ def narrow(pictures: list[Picture], plan: ViewPlan, crew: Crew) -> tuple[list[np
         for n in partly[start:stop]:
             contents[n], regions[n] = cut(contents[n], *scans[n], regions[n])
 
-    crew.split(cut_some, len(partly))
+    pool.split(cut_some, len(partly))
     crops = plan.crops.copy()
     crops[:, 1::-1], crops[:, 3:1:-1] = near - regions[plan.pictures, :2], far - near
     return contents, regions[:, 2:] - regions[:, :2], crops

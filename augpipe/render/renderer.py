@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from augpipe.concurrency import Crew, StageClock
+from augpipe.concurrency import StageClock, ThreadPool
+from augpipe.dali.decoder import DecodeError, Decoder
 from augpipe.errors import AugpipeError
-from augpipe.graph.pipeline import DecodeError, Graph
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array
@@ -58,10 +59,10 @@ class Renderer:
         backend: Backend,
         capacity: int,
         pairing: bool,
-        crew: Crew | None = None,
+        pool: ThreadPool | None = None,
         clock: StageClock | None = None,
     ) -> None:
-        self.index, self.recipe, self.backend, self.crew = index, recipe, backend, crew or Crew()
+        self.index, self.recipe, self.backend, self.pool = index, recipe, backend, pool or ThreadPool()
         self.table, self.clock = PolicyTable(recipe.policy), clock or StageClock()
         self._partners = Partners(recipe.partner, index.labels) if pairing else None
         self._capacity = capacity * (1 + VARIETY * (pairing and recipe.partner != "any"))
@@ -71,8 +72,8 @@ class Renderer:
         self, samples: np.ndarray, windows: np.ndarray, copies: list[Copy], finish: Callable[[Array], T]
     ) -> Rendered[T]:
         """`windows` numbers each sample's window, in order. `finish` gets pixels, copy after copy."""
-        if not hasattr(self._thread, "graph"):
-            self._thread.graph = Graph(self.backend, self._capacity, self.crew.size)
+        if not hasattr(self._thread, "decoder"):
+            self._thread.decoder = Decoder(self.backend, self._capacity, self.pool.size)
         refused: set[int] = set()
         while True:
             try:
@@ -89,7 +90,7 @@ class Renderer:
         refused: set[int],
     ) -> Rendered[T]:
         def load(wanted: np.ndarray) -> tuple[list[Picture | str], int]:
-            return load_pictures(self.index, wanted, self.recipe, refused, self.crew, self.clock)
+            return load_pictures(self.index, wanted, self.recipe, refused, self.pool, self.clock)
 
         loaded, digest = load(samples)
         kept = np.flatnonzero([isinstance(item, Picture) for item in loaded])
@@ -107,22 +108,22 @@ class Renderer:
                 )
             plan = plan_views(self.recipe, self.table, members, windows[kept], copies, matches)
         pictures = members + matches.guests
-        with self.backend.in_background():
+        with self.backend.in_background(), ExitStack() as held:
             with self.clock("decode"):
-                sources, crops = self._decode(pictures, plan)
+                sources, crops = self._decode(pictures, plan, held)
             outputs = self._copies(sources, plan, crops, finish)
         return Rendered(kept, rejects, digest, outputs, self._describe(pictures, plan))
 
-    def _decode(self, pictures: list[Picture], plan: ViewPlan) -> tuple[Images, np.ndarray]:
+    def _decode(self, pictures: list[Picture], plan: ViewPlan, held: ExitStack) -> tuple[Images, np.ndarray]:
         """The pictures on the device, and the crops relative to what was decoded of them."""
-        graph, parts = self._thread.graph, []
+        decoder, parts = self._thread.decoder, []
         for_dali = np.array([picture.content.ndim == 1 for picture in pictures])
-        contents, shapes, crops = narrow(pictures, plan, self.crew)
+        contents, shapes, crops = narrow(pictures, plan, self.pool)
         if encoded := [content for content in contents if content.ndim == 1]:
             try:
-                parts.append(graph.decode(encoded))
+                parts.append(held.enter_context(decoder.decode(encoded)))
             except DecodeError as error:
-                if culprits := np.flatnonzero(for_dali)[graph.culprits(encoded)].tolist():
+                if culprits := np.flatnonzero(for_dali)[decoder.culprits(encoded)].tolist():
                     raise _RefusedError({pictures[position].sample for position in culprits}) from None
                 raise AugpipeError(f"DALI failed on a batch, but on none of its images: {error}") from None
             if not np.array_equal(parts[0].shapes, shapes[for_dali]):

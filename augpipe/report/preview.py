@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from augpipe.codecs import host_decode
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.job.spec import SplitJob, train_job
 from augpipe.kernels.backend import Backend
@@ -16,10 +17,10 @@ from augpipe.options import JobOptions
 from augpipe.outputs import MARK, claim
 from augpipe.policy import Op, Policy, Step
 from augpipe.policy.files import find_op
-from augpipe.render import Copy, Recipe, Renderer, host_decode
+from augpipe.render import Copy, Recipe, Renderer
 from augpipe.render.recipe import cut_windows
 from augpipe.report.html import thumbnail
-from augpipe.sources import Index, Labelling, Source, temporary_dataset
+from augpipe.sources import Index, ReadOptions, Source, temporary_dataset
 from augpipe.spacing import evenly_spaced
 from augpipe.text import readable
 
@@ -47,7 +48,7 @@ def preview(
     if Path(out).suffix.lower() != ".png" or not (0 < rows <= _MOST_ROWS and 0 < columns <= _MOST_ROWS):
         raise UsageError(f"The preview is a .png file, of 1 to {_MOST_ROWS} rows and columns.")
     path, backend = claim(out), backend_for(settings.device)
-    with temporary_dataset(source, Labelling.of(settings)) as dataset:
+    with temporary_dataset(source, ReadOptions.of(settings)) as dataset:
         job = train_job(dataset.train, settings, backend.name, dataset.name, dataset.stamp)
         grid = _sweep(job, backend, swept, rows, columns) if swept else _copies(job, backend, rows, columns)
         if not grid:

@@ -22,7 +22,7 @@ from augpipe.render.recipe import native_size
 from augpipe.search.data import LabelledImages, load_images
 from augpipe.search.training import Batch, error_rate, shuffled_batches, train_small_net
 from augpipe.search.workbench import torch_backend
-from augpipe.sources import Labelling, Source, temporary_dataset
+from augpipe.sources import ReadOptions, Source, temporary_dataset
 from augpipe.storage import Location
 
 Feed = Callable[[int], Iterator[Batch]]  # a seed's batches, for a whole training
@@ -77,11 +77,11 @@ def load_sets(
     train: Source, test: Source, settings: EvaluateOptions, backend: Any
 ) -> tuple[LabelledImages, LabelledImages]:
     rng = np.random.default_rng(0)
-    with temporary_dataset(train, Labelling.of(settings)) as dataset:
+    with temporary_dataset(train, ReadOptions.of(settings)) as dataset:
         native = native_size(dataset.train)
         size = settings.size or (native if native and max(native) <= SMALL_SIDE else (SMALL_SIDE, SMALL_SIDE))
         training = load_images(dataset.train, size, native is not None, settings.max_images, backend, rng)
-    with temporary_dataset(test, Labelling.of(settings).for_held_out(training.classes)) as dataset:
+    with temporary_dataset(test, ReadOptions.of(settings).for_held_out(training.classes)) as dataset:
         index = dataset.splits.get("test") or dataset.splits.get("validation") or dataset.train
         if index.rejects:
             log.warning("%d test samples are left out, such as %s: %s", len(index.rejects), *index.rejects[0])

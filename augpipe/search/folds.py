@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from augpipe import cluster
-from augpipe.concurrency import Crew
+from augpipe.concurrency import ThreadPool
 from augpipe.kernels.devices import CPU, backend_for
 from augpipe.options import SearchOptions
 from augpipe.policy import Op, Policy
@@ -68,6 +68,6 @@ def _on_ray(bench: Workbench, options: SearchOptions, explore_fold: Callable[...
                     ray.kill(actor)
 
         try:
-            Crew(at_once).map(run, range(options.folds))
+            ThreadPool(at_once).map(run, range(options.folds))
         finally:
             stopping.set()

@@ -16,7 +16,7 @@ from augpipe.search.data import LabelledImages, load_images, searchable, split
 from augpipe.search.fitting import fit
 from augpipe.search.models import Network, load_network
 from augpipe.search.probe import Probe
-from augpipe.sources import Labelling, Source, temporary_dataset
+from augpipe.sources import ReadOptions, Source, temporary_dataset
 
 _SCRATCH_SIDE, _USUAL_SIDE = 64, 224
 
@@ -39,7 +39,7 @@ class Workbench:
 
     @classmethod
     def load(cls, source: Source, options: ModelOptions, backend: Backend) -> "Workbench":
-        with temporary_dataset(source, Labelling.of(options)) as dataset:
+        with temporary_dataset(source, ReadOptions.of(options)) as dataset:
             index, native = dataset.train, native_size(dataset.train)
             network = None if options.model == "scratch" else load_network(options)
             side = (network.size or _USUAL_SIDE) if network else options.input_size or _SCRATCH_SIDE

@@ -19,7 +19,7 @@ SAMPLE = np.dtype([("offset", "<i8"), ("size", "<i4"), ("label", "<i4"), ("crc32
 
 
 @dataclass(frozen=True)
-class Stored:
+class FileRecord:
     name: str
     size: int
     sha256: str
@@ -33,16 +33,16 @@ class Shard:
     count: int
     size: int
     sha256: str
-    idx: Stored  # DALI's index
-    table: Stored
+    idx: FileRecord  # DALI's index
+    table: FileRecord
 
     @property
-    def files(self) -> tuple[Stored, Stored, Stored]:
-        return Stored(self.name, self.size, self.sha256), self.idx, self.table
+    def files(self) -> tuple[FileRecord, FileRecord, FileRecord]:
+        return FileRecord(self.name, self.size, self.sha256), self.idx, self.table
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Shard":
-        files: dict[str, Any] = {name: Stored(**fields[name]) for name in ("idx", "table")}
+        files: dict[str, Any] = {name: FileRecord(**fields[name]) for name in ("idx", "table")}
         return cls(**fields | files)
 
 
@@ -55,7 +55,7 @@ class Manifest:
     classes: list[str]
     rejects: int
     shards: list[Shard]
-    files: list[Stored]  # the rejects and the outside readers' files
+    files: list[FileRecord]  # the rejects and the outside readers' files
 
     def splits(self) -> dict[str, list[Shard]]:
         splits: dict[str, list[Shard]] = {}
@@ -83,7 +83,7 @@ class Manifest:
             if (version := document.pop("format")) != FORMAT:
                 raise AugpipeError(f"{store.location} is in format {version}; this version of augpipe reads {FORMAT}.")
             shards, files = map(Shard.from_json, document.pop("shards")), document.pop("files")
-            manifest = cls(**document, shards=list(shards), files=[Stored(**file) for file in files])
+            manifest = cls(**document, shards=list(shards), files=[FileRecord(**file) for file in files])
         except (FileNotFoundError, NotADirectoryError):
             if not store.remote and not any(store.walk(OWN_FOLDER)):
                 raise NoDatasetError(f"{store.location} is not an augpipe dataset: it has no {NAME}.") from None

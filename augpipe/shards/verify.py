@@ -14,7 +14,7 @@ from PIL import Image
 from augpipe.concurrency import cores, ordered_map
 from augpipe.errors import AugpipeError
 from augpipe.progress import progress
-from augpipe.shards.manifest import REPAIR, Manifest, Shard, Stored
+from augpipe.shards.manifest import REPAIR, FileRecord, Manifest, Shard
 from augpipe.sources.tar import tar_members
 from augpipe.storage import Location, Store, open_store
 
@@ -48,7 +48,7 @@ def verify(out: Location, decode: bool = False) -> Verification:
     return Verification(len(manifest.shards), sum(shard.count for shard in manifest.shards), problems)
 
 
-def file_fault(store: Store, file: Stored, checksum: bool = True) -> str | None:
+def file_fault(store: Store, file: FileRecord, checksum: bool = True) -> str | None:
     if not (entry := store.entry(file.name)):
         return "missing"
     if entry.size != file.size:

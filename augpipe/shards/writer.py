@@ -10,7 +10,7 @@ import numpy as np
 from augpipe.blobs import Blobs
 from augpipe.kernels.checksums import checksums
 from augpipe.kernels.text import Field, compose
-from augpipe.shards.manifest import SAMPLE, Shard, Stored
+from augpipe.shards.manifest import SAMPLE, FileRecord, Shard
 from augpipe.shards.tar import END_OF_ARCHIVE, Framed, frame
 from augpipe.storage import Store
 
@@ -36,7 +36,7 @@ class Samples(NamedTuple):
         )
 
 
-class ShardWriter:
+class ShardDraft:
     def __init__(self, store: Store, stem: str, split: str, copy: int) -> None:
         self._store, self._stem, self._split, self._copy = store, stem, split, copy
         self._draft, self._digest, self._size = store.draft(f"{stem}.tar"), hashlib.sha256(), 0
@@ -51,7 +51,7 @@ class ShardWriter:
         )
         self._write(data[starts[0] : starts[-1]].data)
 
-    def publish(self, healthy: set[Stored]) -> Shard | None:
+    def publish(self, healthy: set[FileRecord]) -> Shard | None:
         """None if it has no samples. Files that are there and `healthy` are left as they are."""
         if not self._parts:
             return None
@@ -88,5 +88,5 @@ class ShardWriter:
         return b"v1.2 %d\n" % len(places) + compose((len(places),), [*fields[:-1], b"\n"]).data.tobytes()
 
 
-def stored(name: str, data: bytes) -> Stored:
-    return Stored(name, len(data), hashlib.sha256(data).hexdigest())
+def stored(name: str, data: bytes) -> FileRecord:
+    return FileRecord(name, len(data), hashlib.sha256(data).hexdigest())

@@ -35,18 +35,18 @@ _COLUMNS = ("origins", "labels", "images", "captions", "metadata", "groups")
 
 
 @dataclass(frozen=True)
-class Labelling:
+class ReadOptions:
     labels: Location | None = None  # a table
     label_field: str | None = None
     classes: Location | Sequence[str] | None = None
     optional: bool = False  # the table and the field may be the training split's alone
 
     @classmethod
-    def of(cls, options: SourceOptions) -> "Labelling":
+    def of(cls, options: SourceOptions) -> "ReadOptions":
         return cls(options.labels, options.label_field, options.classes)
 
-    def for_held_out(self, training_classes: Sequence[str]) -> "Labelling":
-        return Labelling(self.labels, self.label_field, training_classes, optional=True)
+    def for_held_out(self, training_classes: Sequence[str]) -> "ReadOptions":
+        return ReadOptions(self.labels, self.label_field, training_classes, optional=True)
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Dataset:
             log.info("Skipped %s.", ", ".join(f"{count:,} {what}" for what, count in self.skipped.items()))
 
 
-def open_dataset(listing: Listing, cache: Store, labelling: Labelling) -> Dataset:
+def open_dataset(listing: Listing, cache: Store, labelling: ReadOptions) -> Dataset:
     """`cache` keeps the index and whatever had to be unpacked. It is never read as input."""
     store, entries = listing
     table, classes = _table(labelling.labels), _classes(labelling.classes)
@@ -95,7 +95,7 @@ def open_dataset(listing: Listing, cache: Store, labelling: Labelling) -> Datase
 
 
 @contextmanager
-def temporary_dataset(source: Source, labelling: Labelling) -> Iterator[Dataset]:
+def temporary_dataset(source: Source, labelling: ReadOptions) -> Iterator[Dataset]:
     """For commands that have no output folder to unpack into."""
     with tempfile.TemporaryDirectory(prefix="augpipe-") as folder:
         cache = open_store(folder)

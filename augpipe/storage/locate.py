@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
-from augpipe.concurrency import Crew
+from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.storage.folder import Folder
 from augpipe.storage.store import Entry, Store
@@ -130,4 +130,4 @@ def _find_on_web(urls: list[str]) -> tuple[Store, list[Entry]]:
             return found
         raise AugpipeError(f"Nothing found at {root}/{name}.")
 
-    return store, Crew(16).map(entry, sorted(by_name))
+    return store, ThreadPool(16).map(entry, sorted(by_name))

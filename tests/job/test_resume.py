@@ -89,8 +89,8 @@ def test_a_disk_that_fills_up_is_a_clear_error_and_then_resumes(photos, unbroken
     [
         "render.pictures.triage",
         "kernels.backend.Backend.apply",
-        "shards.encoding.libjpeg",
-        "shards.writer.ShardWriter.append",
+        "codecs.encoding.libjpeg",
+        "shards.writer.ShardDraft.append",
         "job.state.State.save",
     ],
 )

@@ -3,7 +3,7 @@ import pytest
 from helpers import difference, fingerprint, read_samples
 
 import augpipe
-from augpipe.graph.pipeline import Graph
+from augpipe.dali.decoder import Decoder
 from augpipe.kernels import devices
 from augpipe.kernels.backend import Backend
 
@@ -25,7 +25,7 @@ def test_an_unusable_gpu_is_an_error_with_the_remedy(monkeypatch):
 def test_dali_accepts_the_gpu_graphs_definition():
     backend = Backend()
     backend.name, backend.device_id = "gpu", 0
-    definition = Graph(backend, 4).define()
+    definition = Decoder(backend, 4).define()
     definition._build_graph()
     assert {type(op._op).__name__: op._op.device for op in definition._ops}["Image"] == "mixed"
 

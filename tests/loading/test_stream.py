@@ -235,7 +235,7 @@ def test_the_training_examples_learn(tmp_path, script, module):
         labels=labels,
     )
     augpipe.materialize(tmp_path / "a.npz", tmp_path / "out", policy=None, copies=2, pairing=0.5)
-    args = [ROOT / f"pipelines/train_{'pytorch' if script == 'ddp' else script}.py", tmp_path / "out", "6"]
+    args = [ROOT / f"examples/train_{'pytorch' if script == 'ddp' else script}.py", tmp_path / "out", "6"]
     done = (
         torchrun(*args)
         if script == "ddp"

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from augpipe import AugpipeError, UsageError
-from augpipe.sources import Labelling, temporary_dataset
+from augpipe.sources import ReadOptions, temporary_dataset
 from augpipe.sources.tar import tar_members
 
 A, B, C, D = (encoded(picture(n, 16, 16)) for n in range(4))
@@ -21,7 +21,7 @@ LETTERS = {A: "A", B: "B", C: "C", D: "D"}
 
 def read(source, **labelling):
     """For each split, which image has which class; then the training index."""
-    with temporary_dataset(source, Labelling(**labelling)) as dataset:
+    with temporary_dataset(source, ReadOptions(**labelling)) as dataset:
         found = {}
         for split, index in dataset.splits.items():
             images = [LETTERS[data.tobytes()] for data in index.read(index.images)[0].each()]
@@ -339,7 +339,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_arrays(tmp_path, form):
     np.savez_compressed(tmp_path / "a.npz", images=FORMS[form], labels=[[1], [0], [1], [2]], classes=["z", "y", "x"])
-    with temporary_dataset(tmp_path / "a.npz", Labelling()) as dataset:
+    with temporary_dataset(tmp_path / "a.npz", ReadOptions()) as dataset:
         index = dataset.train
         pixels = [decoded(data.tobytes()) for data in index.read(index.images)[0].each()]
     assert np.array_equal(pixels, PIXELS[..., [0, 0, 0]] if form == "grey" else PIXELS)
@@ -376,5 +376,5 @@ def test_ambiguous_arrays_are_refused(tmp_path, arrays, message):
     ],
 )
 def test_the_odd_tars(data, name):
-    with temporary_dataset(data / "odd-files/tars" / name, Labelling()) as dataset:
+    with temporary_dataset(data / "odd-files/tars" / name, ReadOptions()) as dataset:
         assert dataset.train.labels.tolist() == [0, 1, 2, 3]

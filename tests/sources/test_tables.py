@@ -2,7 +2,7 @@ import pytest
 from helpers import encoded, picture, write_tree
 
 from augpipe import UsageError
-from augpipe.sources import Labelling, temporary_dataset
+from augpipe.sources import ReadOptions, temporary_dataset
 
 IMAGES = {f"train/{name}": encoded(picture(0, 8, 8)) for name in ("007.jpg", "cat.0.jpg", "x y.PNG")}
 EXPECTED = {"train/007.jpg": "café", "train/cat.0.jpg": "dog", "train/x y.PNG": "dog"}
@@ -29,7 +29,7 @@ SAME = {
 
 
 def labels(root, table, **labelling):
-    with temporary_dataset(write_tree(root, IMAGES | {"labels.csv": table}), Labelling(**labelling)) as dataset:
+    with temporary_dataset(write_tree(root, IMAGES | {"labels.csv": table}), ReadOptions(**labelling)) as dataset:
         index = dataset.train
         return {index.name(n): index.classes[label] for n, label in enumerate(index.labels)}, index.rejects
 
@@ -65,5 +65,5 @@ def test_an_image_with_no_label_or_two_is_rejected(tmp_path):
 def test_a_named_table_and_column_override_folders(tmp_path):
     root = write_tree(tmp_path / "in", {f"{folder}/{n}.jpg": encoded(picture(0)) for n, folder in enumerate("aab")})
     (tmp_path / "t.csv").write_text("id,label,age\n0,x,3.0\n1,x,1.0\n")
-    with temporary_dataset(root, Labelling(tmp_path / "t.csv", "Age")) as dataset:
+    with temporary_dataset(root, ReadOptions(tmp_path / "t.csv", "Age")) as dataset:
         assert (dataset.train.labels.tolist(), dataset.train.rejects[0].source) == ([3, 1], "b/2.jpg")

@@ -10,7 +10,7 @@ import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from augpipe import limits
-from augpipe.render.triage import DALI_PIXELS
+from augpipe.codecs.triage import DALI_PIXELS
 
 Shape = tuple[int, int]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from augpipe.codecs.jpeg.bits import plain_scan
+from augpipe.codecs.jpeg.header import FIRST_AC_SLOT, SLOTS, interval_blocks, plane_of
+from augpipe.codecs.jpeg.huffman import END_OF_BLOCK, PEEK, SKIPPED, UNKNOWN, build_steps, step_over, symbol_at
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 from augpipe.kernels.simd import load_word, swap_bytes
-from augpipe.render.jpeg.bits import plain_scan
-from augpipe.render.jpeg.header import FIRST_AC_SLOT, SLOTS, interval_blocks, plane_of
-from augpipe.render.jpeg.huffman import END_OF_BLOCK, PEEK, SKIPPED, UNKNOWN, build_steps, step_over, symbol_at
 
 # Where its AC codes are among the plain bits, and its DC coefficient.
 BLOCK = np.dtype([("start", np.uint32), ("length", np.uint16), ("dc", np.int16)])

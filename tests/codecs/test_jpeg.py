@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from augpipe.blobs import Blobs
-from augpipe.render.jpeg.cut import cut
-from augpipe.render.triage import DALI, triage
+from augpipe.codecs.jpeg.cut import cut
+from augpipe.codecs.triage import DALI, triage
 
 
 @st.composite
@@ -73,8 +73,8 @@ def test_nothing_outside_a_damaged_file_is_read(tmp_path):
     script = """
 import numpy as np
 from augpipe.blobs import Blobs
-from augpipe.render.jpeg.cut import cut
-from augpipe.render.triage import triage
+from augpipe.codecs.jpeg.cut import cut
+from augpipe.codecs.triage import triage
 rng, shortened = np.random.default_rng(0), 0
 for n in range(20_000):
     file = np.fromfile(str(n % 5), np.uint8)

@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 
 from augpipe.blobs import Blobs, offsets
-from augpipe.kernels import jpeg_stages as stages
+from augpipe.codecs.jpeg import encode_stages as stages
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 

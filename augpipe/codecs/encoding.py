@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from augpipe.blobs import Blobs
-from augpipe.concurrency import Crew
+from augpipe.codecs.jpeg.encode import encode_jpeg, libjpeg
+from augpipe.codecs.png_encode import encode_png
+from augpipe.concurrency import ThreadPool
 from augpipe.kernels.backend import Backend
-from augpipe.kernels.jpeg import encode_jpeg, libjpeg
-from augpipe.kernels.png import encode_png
 from augpipe.kernels.portable import Array
 
 
@@ -17,7 +17,7 @@ class Encoding:
     subsampling: str = "420"
     encoder: str = "libjpeg"
 
-    def encode(self, pixels: Array, backend: Backend, crew: Crew) -> list[Blobs]:
+    def encode(self, pixels: Array, backend: Backend, pool: ThreadPool) -> list[Blobs]:
         """In order, in one or more parts."""
         if self.format == "jpg" and self.encoder == "kernels":
             return [encode_jpeg(backend, pixels, self.quality, self.subsampling)]
@@ -28,4 +28,4 @@ class Encoding:
                 return encode_png(images[start:stop])
             return Blobs.of([libjpeg(image, self.quality, self.subsampling) for image in images[start:stop]])
 
-        return crew.split(part, len(images))
+        return pool.split(part, len(images))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from augpipe.codecs.fields import number
+from augpipe.codecs.jpeg.header import END, RESTART, block_count, interval_blocks
 from augpipe.kernels.portable import Array, compiled, inlined, u64
 from augpipe.kernels.simd import load_word, store_word
-from augpipe.render.fields import number
-from augpipe.render.jpeg.header import END, RESTART, block_count, interval_blocks
 
 SLACK = 512  # more bytes than one block can take
 

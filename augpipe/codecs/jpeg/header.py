@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from augpipe.codecs.fields import number
 from augpipe.kernels.portable import Array, compiled, i64, inlined
-from augpipe.render.fields import number
 
 FRAME, HUFFMAN, RESTART, END, SCAN, QUANTISATION = 0xFFC0, 0xFFC4, 0xFFD0, 0xFFD9, 0xFFDA, 0xFFDB
 SMALLEST_SIDE = 16

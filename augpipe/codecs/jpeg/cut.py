@@ -6,11 +6,9 @@ and beside the region. Here the blocks' places are known, so the rest can be lef
 
 import numpy as np
 
-from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
-from augpipe.kernels.simd import copy_bytes, leading_zeros, load_word, store_word, swap_bytes
-from augpipe.render.fields import number
-from augpipe.render.jpeg.bits import SLACK, plain_scan, stuff
-from augpipe.render.jpeg.header import (
+from augpipe.codecs.fields import number
+from augpipe.codecs.jpeg.bits import SLACK, plain_scan, stuff
+from augpipe.codecs.jpeg.header import (
     END,
     FIRST_AC_SLOT,
     FRAME,
@@ -22,6 +20,8 @@ from augpipe.render.jpeg.header import (
     table_size,
     unit_grid,
 )
+from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
+from augpipe.kernels.simd import copy_bytes, leading_zeros, load_word, store_word, swap_bytes
 
 _WORTHWHILE = 0.85  # of the image's area
 _UPSAMPLING_REACH = 2  # pixels

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.blobs import Blobs, offsets
+from augpipe.codecs.fields import number
+from augpipe.codecs.jpeg.header import HEADER, block_count, read_header
+from augpipe.codecs.jpeg.scan import BLOCK, Scan, find_blocks
 from augpipe.kernels.checksums import crc32
 from augpipe.kernels.portable import Array, compiled
-from augpipe.render.fields import number
-from augpipe.render.jpeg.header import HEADER, block_count, read_header
-from augpipe.render.jpeg.scan import BLOCK, Scan, find_blocks
 
 HOST, DALI, RAW = range(3)  # RAW: a PPM, whose last bytes are its pixels
 

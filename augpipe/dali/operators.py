@@ -8,7 +8,7 @@ import numpy as np
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.pipeline import do_not_convert
 
-from augpipe.concurrency import Crew
+from augpipe.concurrency import ThreadPool
 from augpipe.errors import UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import backend_for
@@ -94,7 +94,7 @@ def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
     if seed < 0:  # DALI's way of saying "none"
         seed = int(np.random.default_rng().integers(2**63))
     stream, seen = key(seed, place), 0
-    crew = Crew(pipeline.num_threads if backend.name == "cpu" else 1)
+    pool = ThreadPool(pipeline.num_threads if backend.name == "cpu" else 1)
 
     def on_batch(arrays: list[Array]) -> list[Array]:
         nonlocal seen
@@ -111,8 +111,8 @@ def _operator(images: Any, transform: Transform, seed: int | None) -> Any:
             def part(start: int, stop: int) -> list[Array]:
                 return kernel(everything.pick(slice(start, stop)), rows[start:stop], everything).each()
 
-            worth_threads = sum(array.size for array in arrays) > _BYTES_A_THREAD * crew.size
-            parts = crew.split(part, len(arrays)) if worth_threads else [part(0, len(arrays))]
+            worth_threads = sum(array.size for array in arrays) > _BYTES_A_THREAD * pool.size
+            parts = pool.split(part, len(arrays)) if worth_threads else [part(0, len(arrays))]
         return [image for images in parts for image in images]
 
     return fn.python_function(

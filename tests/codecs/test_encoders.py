@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from augpipe.blobs import Blobs
-from augpipe.graph.pipeline import Graph
+from augpipe.codecs.jpeg.encode import encode_jpeg, libjpeg
+from augpipe.codecs.png_encode import encode_png
+from augpipe.dali.decoder import Decoder
 from augpipe.kernels.checksums import checksums
 from augpipe.kernels.devices import backend_for
-from augpipe.kernels.jpeg import encode_jpeg, libjpeg
-from augpipe.kernels.png import encode_png
 from augpipe.kernels.text import compose
 
 
@@ -51,8 +51,8 @@ def test_jpeg_kernels_are_as_good_as_the_cpus_encoder(quality):
 def test_every_decoder_reads_the_kernels_jpeg(device):
     backend, images = backend_for(device), assorted(50, 70)
     files = list(encode_jpeg(backend, backend.xp.asarray(images), 90, "420").each())
-    graph = Graph(backend, 8)
-    by_dali = map(backend.to_host, graph.decode(files).each())
+    with Decoder(backend, 8).decode(files) as on_device:
+        by_dali = [backend.to_host(image).copy() for image in on_device.each()]
     for image, file, dali in zip(images, files, by_dali):
         expected = decoded(encoded(image, quality=90))
         for got in decoded(file.tobytes()), cv2.imdecode(file, cv2.IMREAD_COLOR_RGB), dali:

@@ -7,7 +7,8 @@ would leave every lane but one waiting.
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,23 @@ class DecodeError(Exception):
     """DALI refused the batch. It does not say for which image."""
 
 
-class Graph:
-    """For one thread at a time. Everything that varies reaches it as data, so it is built once."""
+class Decoder:
+    """Decodes batches of JPEGs and PNGs with DALI. Not thread-safe."""
 
     def __init__(self, backend: Backend, capacity: int, threads: int = 1) -> None:
         self._backend, self._capacity, self._threads = backend, capacity, threads
         self._pipeline: Any = None
 
-    def decode(self, encoded: Sequence[np.ndarray]) -> Images:
-        """Valid until the next call."""
+    @contextmanager
+    def decode(self, encoded: Sequence[np.ndarray]) -> Iterator[Images]:
+        """The images, in DALI's own memory. Leaving the block waits for this thread's kernels, then gives it back."""
+        images = self._run(encoded)
+        try:
+            yield images
+        finally:
+            self._backend.synchronize()
+
+    def _run(self, encoded: Sequence[np.ndarray]) -> Images:
         if len(encoded) > (self._capacity if self._pipeline else 0):
             self._capacity = max(self._capacity, len(encoded))
             with starting_up():
@@ -66,7 +75,7 @@ class Graph:
     def culprits(self, encoded: Sequence[np.ndarray], first: int = 0) -> list[int]:
         """The positions of the images that DALI refuses, by bisection."""
         try:
-            self.decode(encoded)
+            self._run(encoded)
         except DecodeError:
             if len(encoded) == 1:
                 return [first]

@@ -1,0 +1,1 @@
+"""Image files: checking them, decoding them on the host, and encoding them."""

@@ -1,0 +1,1 @@
+"""Baseline JPEG: checking and cutting files without decoding them, and encoding whole batches."""

@@ -1,0 +1,1 @@
+"""The DALI decoder, and the operators for users' own pipelines."""

@@ -1,1 +1,0 @@
-"""The DALI pipeline, and the operators for users' own pipelines."""

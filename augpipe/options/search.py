@@ -1,0 +1,60 @@
+"""Options of `search`, `score` and `evaluate`."""
+
+from typing import Annotated, Any, Literal
+
+from augpipe import limits
+from augpipe.options.base import RAY_ADDRESS, Items, PathText, Size, Triple, Word, option
+from augpipe.options.sources import SourceOptions
+
+
+class ModelOptions(SourceOptions):
+    model: Any = option(
+        "timm/resnet18.a1_in1k", "NAME|PATH|scratch", "A timm or Hugging Face name, a checkpoint, or an .onnx file."
+    )
+    architecture: str | None = option(None, "NAME", "The timm architecture of a checkpoint.")
+    input_size: int | None = option(
+        None, "N", "Side of the model's input. Default: its own; 128 for the default model.", ge=8, le=1024
+    )
+    mean: Triple | None = option(None, "R,G,B", "Normalisation of levels from 0 to 1. Default: the model's own.")
+    std: Triple | None = option(None, "R,G,B", "Likewise.")
+    max_images: int = option(4000, "N", "Work on a stratified sample of at most this many.", ge=20)
+    fit_share: float = option(0.6, "SHARE", "Share that fits the model; the rest scores.", gt=0, lt=1)
+    fit_steps: int | None = option(None, "N", "Training steps. Default: from the data's size.", ge=0)
+
+
+class SearchOptions(ModelOptions):
+    method: Annotated[Literal["matched", "paper"], Word] = option("matched", "matched|paper", "See docs/search.md.")
+    ops: Items | None = option(None, "A,B,...", "Ops to search. Default: all but SamplePairing.")
+    length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
+    candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
+    keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)
+    probability: float | None = option(
+        None, "P", "matched: chance that each searched op fires. Default: 0.6 to 1, by the loss.", gt=0, le=1
+    )
+    cutout: float | None = option(
+        None, "P", "matched: chance of a closing Cutout. Default: 0.8 to 1 up to 64 px, else 0.", ge=0, le=1
+    )
+    probe: int | None = option(None, "N", "Images that score a candidate. Default: 40; paper: all held out.", ge=4)
+    folds: int = option(5, "K", "paper: splits.", ge=1)
+    rounds: int = option(2, "T", "paper: rounds a split.", ge=1)
+    trials: int = option(200, "B", "paper: trials a round.", ge=1)
+    top: int = option(10, "N", "paper: trials kept a round.", ge=1)
+    sub_policies: int = option(5, "N", "paper: sub-policies a trial.", ge=1, le=100)
+    objective: Annotated[Literal["loss", "reward"], Word] = option(
+        "loss", "loss|reward", "paper: its mean loss, or its code's share right under any of 5 draws."
+    )
+    study: PathText | None = option(None, "FILE", "paper: the journal to resume from. Default: beside --out.")
+    executor: Annotated[Literal["local", "ray"], Word] = option("local", "local|ray", "paper: where folds run.")
+    ray_address: str | None = RAY_ADDRESS
+
+
+class EvaluateOptions(SourceOptions):
+    seeds: int = option(3, "N", "Trainings of each arm.", ge=1)
+    epochs: int = option(60, "N", "Length of a training.", ge=1)
+    copies: int | None = option(None, "N", "Train as if from this many stored copies. Default: online.", ge=1)
+    pairing: float = option(0.0, "SHARE", "Add arms with SamplePairing in this share of the copies.", ge=0, lt=1)
+    size: Size | None = option(None, "N|HxW", "Training size. Default: the images' own up to 64, else 64.")
+    flip: bool = option(False, "", "Flip at random while training.")
+    width: int | None = option(None, "N", "Network width. Default: 64 on a GPU, 16 on the CPU.", ge=2)
+    batch_size: int = option(125, "N", "Images a step.", ge=2)
+    max_images: int = option(60_000, "N", "Use a stratified sample of at most this many of each set.", ge=20)

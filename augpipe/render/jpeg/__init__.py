@@ -1,1 +1,0 @@
-"""Checking and cutting baseline JPEGs without decoding them."""
