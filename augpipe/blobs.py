@@ -46,6 +46,12 @@ class Blobs(NamedTuple):
         sizes = self.sizes
         return Blobs(self.data[self.starts[0] : self.starts[-1]][np.repeat(mask, sizes)], offsets(sizes[mask]))
 
+    def take(self, numbers: np.ndarray) -> "Blobs":
+        """The blobs with these numbers, in that order."""
+        sizes = self.sizes[numbers]
+        starts = offsets(sizes)
+        return Blobs(self.data[np.repeat(self.starts[numbers] - starts[:-1], sizes) + np.arange(starts[-1])], starts)
+
     def section(self, start: int, stop: int) -> "Blobs":
         return Blobs(self.data, self.starts[start : stop + 1])
 

@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,13 +40,18 @@ class ReadOptions:
     label_field: str | None = None
     classes: Location | Sequence[str] | None = None
     optional: bool = False  # the table and the field may be the training split's alone
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    split_field: str | None = None
+    label_pattern: str | None = None
+    target: str = "class"
 
     @classmethod
     def of(cls, options: SourceOptions) -> "ReadOptions":
-        return cls(options.labels, options.label_field, options.classes)
+        return cls(**{name: getattr(options, name) for name in cls.__annotations__ if name != "optional"})
 
     def for_held_out(self, training_classes: Sequence[str]) -> "ReadOptions":
-        return ReadOptions(self.labels, self.label_field, training_classes, optional=True)
+        return replace(self, classes=training_classes, optional=True)
 
 
 @dataclass
@@ -55,7 +60,9 @@ class Dataset:
     splits: dict[str, Index]
     stamp: str  # changes when a file is touched
     notes: list[str]
-    skipped: dict[str, int]
+    skipped: dict[str, int]  # what was ignored, in words, and how many
+    labels_from: dict[str, str] = field(default_factory=dict)  # for each split, in words
+    splits_from: dict[str, str] = field(default_factory=dict)
 
     @property
     def train(self) -> Index:
@@ -66,6 +73,17 @@ class Dataset:
             log.info("%s", note)
         if self.skipped:
             log.info("Skipped %s.", ", ".join(f"{count:,} {what}" for what, count in self.skipped.items()))
+
+
+def in_memory(source: object) -> bool:
+    """Whether a source is images and labels themselves, not the place where they are."""
+    items = source if isinstance(source, list | tuple) else [source]
+    return not all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def find_source(source: Source) -> Listing:
+    """Checks that a source is there, for `open_dataset`."""
+    return find(source)
 
 
 def open_dataset(listing: Listing, cache: Store, labelling: ReadOptions) -> Dataset:

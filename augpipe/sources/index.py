@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ SPOOL = -1  # the file number of whatever had to be unpacked
 WHOLE = -1  # the offset of a sample that is a file of its own
 SPAN = np.dtype([("file", "<i4"), ("offset", "<i8"), ("size", "<i4")])
 SLACK = 16  # spare bytes after what is read, so that compiled loops may load whole words
+COLUMNS = ("origins", "labels", "images", "captions", "metadata", "groups", "targets")  # a row a sample, or none
 
 
 class Reject(NamedTuple):
@@ -37,6 +38,11 @@ class Index:
     groups: np.ndarray
     classes: list[str]
     rejects: list[Reject]  # those found without decoding
+    target: str = "class"  # or "labels" or "number", with which every one of `labels` is UNLABELLED
+    # A row a sample: its class numbers in order, padded with UNLABELLED (int32), or its numbers (float64).
+    # It has no rows where the target is "class" or the split is unlabelled.
+    targets: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    target_names: list[str] = field(default_factory=list)  # of the numbers
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,6 +50,16 @@ class Index:
     def name(self, sample: int) -> str:
         """The sample's path, relative to the source."""
         return join(self.files.text(self.origins[sample]), self.members.text(sample))
+
+    @property
+    def labelled(self) -> bool:
+        return bool(len(self.targets) or (self.labels != UNLABELLED).any())
+
+    def take(self, samples: np.ndarray) -> "Index":
+        """These samples in this order, repeats allowed. The rejects stay with it."""
+        samples = np.asarray(samples, np.int64)
+        columns = {name: column[samples] for name in COLUMNS if len(column := getattr(self, name))}
+        return replace(self, members=self.members.take(samples), **columns)
 
     def read(self, spans: np.ndarray) -> tuple[Blobs, dict[int, str]]:
         """The bytes of each span, and by position why some could not be read."""
@@ -82,7 +98,7 @@ class Index:
         used[self.origins] = True
         digest.update(self.files.select(used).data.data)
         sizes = (spans["size"] for spans in (self.images, self.captions, self.metadata))
-        for column in (*self.members, self.labels, *sizes):
+        for column in (*self.members, self.labels, *sizes, self.targets.ravel()):
             digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()[:16]
 
