@@ -9,7 +9,7 @@ from augpipe import __version__
 from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError
 from augpipe.job.spec import SplitJob, Task
-from augpipe.shards.manifest import FORMAT, Shard
+from augpipe.shards.manifest import Shard
 from augpipe.sources import Reject
 from augpipe.storage import Store
 from augpipe.storage.store import OWN_FOLDER
@@ -58,7 +58,6 @@ class State:
         """Make the output this job's, or refuse if it is another's."""
         if not self.record(job.name):
             record = {
-                "format": FORMAT,
                 "id": job.id,
                 "identity": job.identity,
                 "options": job.options,

@@ -1,32 +1,42 @@
 """manifest.json: what a finished dataset holds. docs/output.md describes the format."""
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass
 from typing import Any
-
-import numpy as np
 
 from augpipe.errors import AugpipeError
 from augpipe.storage import Store
 from augpipe.storage.store import OWN_FOLDER
 
-FORMAT = 1
+FORMATS = 1, 2
 NAME = "manifest.json"
 TRAIN, TRAIN_PAIRED = "train", "train_paired"
+SPLITS = TRAIN, "validation", "test"
+REPAIR = "Run the same materialize command again to repair it."
 
-# A shard's table: where each sample's image lies, so that `stream` can take samples in any order.
-SAMPLE = np.dtype([("offset", "<i8"), ("size", "<i4"), ("label", "<i4"), ("crc32", "<u4")])
+
+class NoDatasetError(AugpipeError):
+    """The place has no manifest."""
 
 
 @dataclass(frozen=True)
 class FileRecord:
+    """A file of the dataset, as it should be."""
+
     name: str
     size: int
     sha256: str
 
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "FileRecord":
+        return cls(name, len(data), hashlib.sha256(data).hexdigest())
+
 
 @dataclass(frozen=True)
 class Shard:
+    """A tar of samples of one copy, and the two files that index it."""
+
     name: str
     split: str
     copy: int
@@ -48,6 +58,8 @@ class Shard:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A finished dataset: how it was made, and every file in it."""
+
     versions: dict[str, str]
     source: str
     options: dict[str, Any]
@@ -56,6 +68,16 @@ class Manifest:
     rejects: int
     shards: list[Shard]
     files: list[FileRecord]  # the rejects and the outside readers' files
+
+    @property
+    def target(self) -> str:
+        """What a label is: "class", "labels" or "number"."""
+        return self.options.get("target", "class")
+
+    @property
+    def members(self) -> list[str]:
+        """The extensions of the members that every sample begins with."""
+        return [self.options["format"], *(["cls"] if self.target == "class" else []), "json"]
 
     def splits(self) -> dict[str, list[Shard]]:
         splits: dict[str, list[Shard]] = {}
@@ -71,7 +93,7 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         """A line for each entry and each shard."""
-        document = {"format": FORMAT, **asdict(self)}
+        document = {"format": 1 if self.target == "class" else 2, **asdict(self)}
         shards = ",\n".join(f"  {json.dumps(shard)}" for shard in document.pop("shards"))
         head = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in document.items())
         return f'{{\n{head} "shards": [\n{shards}\n ]\n}}\n'.encode()
@@ -80,8 +102,10 @@ class Manifest:
     def read(cls, store: Store) -> "Manifest":
         try:
             document = json.loads(store.read(NAME))
-            if (version := document.pop("format")) != FORMAT:
-                raise AugpipeError(f"{store.location} is in format {version}; this version of augpipe reads {FORMAT}.")
+            if (version := document.pop("format")) not in FORMATS:
+                raise AugpipeError(
+                    f"{store.location} is in format {version}; this version of augpipe reads up to {FORMATS[-1]}."
+                )
             shards, files = map(Shard.from_json, document.pop("shards")), document.pop("files")
             manifest = cls(**document, shards=list(shards), files=[FileRecord(**file) for file in files])
         except (FileNotFoundError, NotADirectoryError):
@@ -96,10 +120,3 @@ class Manifest:
             if file.name.startswith("/") or ".." in file.name.split("/"):
                 raise AugpipeError(f"{store.location}/{NAME} names a file outside the dataset: {file.name}")
         return manifest
-
-
-REPAIR = "Run the same materialize command again to repair it."
-
-
-class NoDatasetError(AugpipeError):
-    pass

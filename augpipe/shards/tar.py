@@ -1,6 +1,6 @@
 """Framing batches of samples as USTAR. `tarfile` takes longer for a header than a GPU for an image."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +9,15 @@ from augpipe.blobs import Blobs, offsets
 from augpipe.kernels.portable import Array, compiled, inlined
 from augpipe.kernels.simd import copy_bytes
 
-BLOCK = 512
-END_OF_ARCHIVE = bytes(2 * BLOCK)
+HEADER_BYTES = 512  # contents are padded to a multiple of this too
+END_OF_ARCHIVE = bytes(2 * HEADER_BYTES)
 
-_SIZE_AT, _CHECKSUM_AT = 124, 148
+_SIZE_AT, _SIZE_DIGITS, _CHECKSUM_AT = 124, 11, 148
 
 
 def _blank_header() -> np.ndarray:
     """Mode 644, owned by 0, dated 1970: nothing that would differ between runs."""
-    header = bytearray(BLOCK)
+    header = bytearray(HEADER_BYTES)
     header[100:157] = b"0000644\0" + b"0000000\0" * 2 + b"00000000000\0" * 2 + b" " * 8 + b"0"
     header[257:265] = b"ustar\x0000"
     return np.frombuffer(header, np.uint8)
@@ -34,17 +34,33 @@ class Framed(NamedTuple):
     sizes: np.ndarray
 
 
-def frame(keys: Blobs, members: Mapping[str, Blobs]) -> Framed:
-    """`members` maps each extension to every sample's content."""
-    sizes = np.column_stack([blobs.sizes for blobs in members.values()])
-    bounds = offsets(BLOCK + -(-sizes.ravel() // BLOCK) * BLOCK)
+def padded(sizes: np.ndarray) -> np.ndarray:
+    """The room that contents of these sizes take in a tar."""
+    return -(-sizes // HEADER_BYTES) * HEADER_BYTES
+
+
+def member_sizes(headers: np.ndarray) -> np.ndarray:
+    """The sizes of content that some headers state, from their bytes end to end."""
+    digits = headers.reshape(-1, HEADER_BYTES)[:, _SIZE_AT : _SIZE_AT + _SIZE_DIGITS] - np.uint8(ord("0"))
+    if (digits > 7).any():
+        raise ValueError("not a tar header")
+    return digits @ 8 ** np.arange(_SIZE_DIGITS)[::-1]
+
+
+def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]]) -> Framed:
+    """`members` maps each extension to every sample's content, in parts as the encoders leave them."""
+    sizes = np.column_stack([np.concatenate([part.sizes for part in parts]) for parts in members.values()])
+    bounds = offsets(HEADER_BYTES + padded(sizes.ravel()))
     headers = bounds[:-1].reshape(sizes.shape)
     data = np.empty(bounds[-1], np.uint8)
-    for column, (extension, blobs) in enumerate(members.items()):
-        suffix = np.frombuffer(bytearray(f".{extension}".encode()), np.uint8)
-        _write_members(data, headers[:, column].copy(), *keys, suffix, *blobs)
+    for places, (extension, parts) in zip(headers.T.copy(), members.items()):
+        suffix, first = np.frombuffer(bytearray(f".{extension}".encode()), np.uint8), 0
+        for part in parts:
+            stop = first + part.total
+            _write_members(data, places[first:stop], *keys.section(first, stop), suffix, *part)
+            first = stop
     records = Blobs(data, bounds[:: len(members)].copy())
-    return Framed(records, headers + BLOCK - headers[:, :1], sizes)
+    return Framed(records, headers + HEADER_BYTES - headers[:, :1], sizes)
 
 
 @inlined
@@ -59,16 +75,16 @@ def _write_members(
 ) -> None:
     for n in range(len(headers)):
         at, key, size = headers[n], key_starts[n + 1] - key_starts[n], starts[n + 1] - starts[n]
-        copy_bytes(out, at, _HEADER, 0, BLOCK)
+        copy_bytes(out, at, _HEADER, 0, HEADER_BYTES)
         copy_bytes(out, at, keys, key_starts[n], key)
         copy_bytes(out, at + key, suffix, 0, len(suffix))
-        _octal(out, at + _SIZE_AT, size, 11)
-        header, checksum = out[at : at + BLOCK], 0
-        for i in range(BLOCK):
+        _octal(out, at + _SIZE_AT, size, _SIZE_DIGITS)
+        header, checksum = out[at : at + HEADER_BYTES], 0
+        for i in range(HEADER_BYTES):
             checksum += header[i]
         _octal(out, at + _CHECKSUM_AT, checksum, 6)
         out[at + _CHECKSUM_AT + 6] = 0
-        copy_bytes(out, at + BLOCK, contents, starts[n], size)
-        padding = out[at + BLOCK + size :]
-        for i in range(-size % BLOCK):
+        copy_bytes(out, at + HEADER_BYTES, contents, starts[n], size)
+        padding = out[at + HEADER_BYTES + size :]
+        for i in range(-size % HEADER_BYTES):
             padding[i] = 0

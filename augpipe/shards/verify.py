@@ -1,6 +1,5 @@
 """Checking a dataset against its manifest."""
 
-import hashlib
 import io
 import json
 import zlib
@@ -14,7 +13,8 @@ from PIL import Image
 from augpipe.concurrency import cores, ordered_map
 from augpipe.errors import AugpipeError
 from augpipe.progress import progress
-from augpipe.shards.manifest import REPAIR, FileRecord, Manifest, Shard
+from augpipe.shards.manifest import FileRecord, Manifest, Shard
+from augpipe.shards.tables import read_table
 from augpipe.sources.tar import tar_members
 from augpipe.storage import Location, Store, open_store
 
@@ -54,16 +54,6 @@ def file_fault(store: Store, file: FileRecord, checksum: bool = True) -> str | N
     if entry.size != file.size:
         return f"{entry.size:,} bytes instead of {file.size:,}"
     return "checksum differs" if checksum and store.sha256(file.name) != file.sha256 else None
-
-
-def read_table(store: Store, shard: Shard) -> np.ndarray:
-    try:
-        data = store.read(shard.table.name)
-    except FileNotFoundError:
-        data = b""
-    if hashlib.sha256(data).hexdigest() != shard.table.sha256:
-        raise AugpipeError(f"{store.location}/{shard.table.name} is missing or damaged. {REPAIR}")
-    return np.load(io.BytesIO(data))
 
 
 def _shard_faults(store: Store, manifest: Manifest, decode: bool, shard: Shard) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """One shard, from its first samples to its publication."""
 
 import hashlib
-import io
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ import numpy as np
 from augpipe.blobs import Blobs
 from augpipe.kernels.checksums import checksums
 from augpipe.kernels.text import Field, compose
-from augpipe.shards.manifest import SAMPLE, FileRecord, Shard
+from augpipe.shards.manifest import FileRecord, Shard
+from augpipe.shards.tables import table_bytes
 from augpipe.shards.tar import END_OF_ARCHIVE, Framed, frame
 from augpipe.storage import Store
 
@@ -26,7 +26,13 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, keys: Blobs, members: Mapping[str, Blobs], labels: np.ndarray) -> "Samples":
-        return cls(keys, tuple(members), frame(keys, members), labels, checksums(next(iter(members.values()))))
+        return cls(
+            keys,
+            tuple(members),
+            frame(keys, {k: [v] for k, v in members.items()}),
+            labels,
+            checksums(next(iter(members.values()))),
+        )
 
     def section(self, start: int, stop: int) -> "Samples":
         records, places, sizes = self.framed
@@ -57,15 +63,12 @@ class ShardDraft:
             return None
         self._write(END_OF_ARCHIVE)
         places, sizes = (np.concatenate([part.framed[field] for part in self._parts]) for field in (1, 2))
-        table = np.empty(len(places), SAMPLE)
-        table["offset"], table["size"] = places[:, 0], sizes[:, 0]
-        table["label"] = np.concatenate([part.labels for part in self._parts])
-        table["crc32"] = np.concatenate([part.crcs for part in self._parts])
-        np.save(saved := io.BytesIO(), table)
-        extras = {f"{self._stem}.idx": self._dali_index(places, sizes), f"tables/{self._stem}.npy": saved.getvalue()}
+        labels, crcs = (np.concatenate([part[field] for part in self._parts]) for field in (3, 4))
+        table = table_bytes(places[:, 0], sizes[:, 0], labels, crcs, labels)
+        extras = {f"{self._stem}.idx": self._dali_index(places, sizes), f"tables/{self._stem}.npy": table}
         idx, stored_table = (stored(name, data) for name, data in extras.items())
         digest = self._digest.hexdigest()
-        shard = Shard(f"{self._stem}.tar", self._split, self._copy, len(table), self._size, digest, idx, stored_table)
+        shard = Shard(f"{self._stem}.tar", self._split, self._copy, len(labels), self._size, digest, idx, stored_table)
         for file in (file for file in shard.files if file not in healthy):
             if file.name in extras:
                 self._store.write(file.name, extras[file.name])
