@@ -9,12 +9,10 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
+from augpipe.cores import cores as cores
+
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def ordered_map(
@@ -23,6 +21,7 @@ def ordered_map(
     """Like `map`, with a bounded number of items in flight. Closing it waits for those that have begun."""
     pool = pool or ThreadPoolExecutor(threads, "augpipe")
     pending: deque[Future[R]] = deque()
+    process, consumer = os.getpid(), threading.current_thread()
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -31,7 +30,10 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        _abandon(pending)
+        # The garbage collector can close a generator anywhere: on one of the pool's own threads, which would then
+        # wait for itself, or in a forked child, where the pool has no threads.
+        if os.getpid() == process and threading.current_thread() is consumer:
+            _abandon(pending)
 
 
 def _abandon(futures: Iterable[Future[R]]) -> None:
@@ -59,6 +61,28 @@ class ThreadPool:
         """Call `function(start, stop)` on even parts of `range(count)`."""
         parts = max(1, min(self.size, count))
         return self.map(lambda k: function(count * k // parts, count * (k + 1) // parts), range(parts))
+
+
+class ByteSemaphore:
+    """Bounds the memory that threads hold at once. A request for more than the whole limit runs alone."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._held = limit, 0
+        self._released = threading.Condition()
+        self._first_in_line = threading.Lock()  # so that small requests cannot keep a large one waiting for ever
+
+    @contextmanager
+    def hold(self, size: int) -> Iterator[None]:
+        """Waits until `size` bytes are free, and counts them as taken inside the block."""
+        with self._first_in_line, self._released:
+            self._released.wait_for(lambda: not self._held or self._held + size <= self._limit)
+            self._held += size
+        try:
+            yield
+        finally:
+            with self._released:
+                self._held -= size
+                self._released.notify_all()
 
 
 START_UP = "start-up"
@@ -96,6 +120,6 @@ class StageClock:
 
 
 def starting_up() -> AbstractContextManager[None]:
-    """For compiling, which happens inside whichever stage first needs a kernel."""
+    """Charges the block to start-up, not to the stage around it: a kernel compiles wherever it is first needed."""
     current = getattr(_timing, "current", None)
     return current[0](START_UP) if current else nullcontext()
