@@ -1,0 +1,106 @@
+"""Opening an image with Pillow, or saying why it is not read."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import TiffImagePlugin as tiff
+
+from augpipe import limits
+
+Shape = tuple[int, int]  # height, width
+
+# Not EPS, which Pillow hands to another program, nor the many formats that nobody trains on.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_JPEG_XL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
+_TIFF_GREY = (0, 1)  # photometric interpretations
+_TIFF_ALPHA = ((1,), (2,))  # extra samples
+_TIFF_NUMBERS = {1: "unsigned integers", 2: "signed integers", 3: "floats"}
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # limits.SOURCE_PIXELS rules
+logging.getLogger(tiff.__name__).addHandler(logging.NullHandler())  # or it prints a line for each many-band file
+
+
+class BadImageError(Exception):
+    """A file gives no picture. The message is the reason, as the list of rejects shows it."""
+
+
+@contextmanager
+def opened(data: np.ndarray) -> Iterator[Image.Image]:
+    """The image, with only its header read. Whatever goes wrong inside the block becomes a `BadImageError`."""
+    too_large = f"more pixels than the limit of {limits.SOURCE_PIXELS:,}"
+    try:
+        with Image.open(io.BytesIO(data.data), formats=_FORMATS) as image:
+            if image.width * image.height > limits.SOURCE_PIXELS:
+                raise BadImageError(too_large)
+            if isinstance(image, tiff.TiffImageFile) and (reason := _too_many_bands(image.tag_v2)):
+                raise BadImageError(reason)  # Pillow would show the first band alone
+            yield image
+    except (BadImageError, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise BadImageError(_why_unread(data.tobytes())) from None
+    except Image.DecompressionBombError:
+        raise BadImageError(too_large) from None
+    except Exception as error:  # Pillow's plugins raise a dozen kinds
+        raise BadImageError(f"cannot be decoded: {error}") from None
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied. As in browsers, XMP's does not count."""
+    if image.format == "TIFF":  # Pillow turns these itself
+        return 1
+    try:
+        exif = Image.Exif()
+        exif.load(image.info.get("exif", b""))
+        return int(exif.get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged EXIF leaves the picture good
+        return 1
+
+
+def upright_shape(image: Image.Image) -> Shape:
+    return image.size if 5 <= orientation(image) <= 8 else (image.height, image.width)
+
+
+def _why_unread(file: bytes) -> str:
+    if file[4:8] == b"ftyp" and file[8:12] in _HEIC_BRANDS:
+        return "HEIC is not read; convert these files to JPEG or PNG"
+    if file.startswith(_JPEG_XL_STARTS):
+        return "JPEG XL is not read; convert these files to JPEG or PNG"
+    if file[128:132] == b"DICM":
+        return "DICOM is not read; convert these files to 16-bit PNG"
+    if file.startswith(b"\xff\xd8\xff"):
+        return "a JPEG with a damaged header, or of 12 or 16 bits, which is not read"
+    if file.startswith(b"\x89PNG"):
+        return "a PNG with a damaged header"
+    if file.startswith(tuple(tiff.PREFIXES)):
+        with suppress(Exception):
+            return _describe_tiff(file)
+        return "a TIFF with a damaged header"
+    return "not an image, or in a format that is not read"
+
+
+def _describe_tiff(file: bytes) -> str:
+    tags = tiff.ImageFileDirectory_v2(file[: 16 if 43 in file[2:4] else 8])  # 43 marks a BigTIFF
+    (stream := io.BytesIO(file)).seek(tags.next)
+    tags.load(stream)
+    bits, numbers = tags[tiff.BITSPERSAMPLE][0], _TIFF_NUMBERS[tags.get(tiff.SAMPLEFORMAT, (1,))[0]]
+    return _too_many_bands(tags) or (
+        f"a TIFF with {tags.get(tiff.SAMPLESPERPIXEL, 1)} band(s) of {bits}-bit {numbers}, laid out in a way that is"
+        " not read; save it as 8- or 16-bit grey or RGB, or as one band of 32 bits"
+    )
+
+
+def _too_many_bands(tags: tiff.ImageFileDirectory_v2) -> str | None:
+    """A reason, unless the file says which of its bands are the picture."""
+    bands = tags.get(tiff.SAMPLESPERPIXEL, 1)
+    if tags.get(tiff.PHOTOMETRIC_INTERPRETATION, 0) in _TIFF_GREY and tags.get(tiff.COMPRESSION) != 6:  # old JPEG
+        too_many = bands > 1 + (tags.get(tiff.EXTRASAMPLES) in _TIFF_ALPHA)
+    else:
+        too_many = bands > tiff.MAX_SAMPLESPERPIXEL
+    return f"a TIFF with {bands} bands; save the ones to train on as grey or RGB" if too_many else None
