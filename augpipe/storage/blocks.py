@@ -6,12 +6,23 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, NamedTuple
 
 from augpipe.errors import UsageError
-from augpipe.storage.store import Buffer
+from augpipe.storage.ranges import Buffer
 
 BLOCK = 4 << 20
-Key = tuple[str, int]
+
+
+class Version(NamedTuple):
+    """An object, and the stamp that it must have, if any."""
+
+    name: str
+    stamp: int | None
+
+
+Key = tuple[Version, int]  # with a block's number
+Fetch = Callable[[Version, tuple[int, int]], Buffer]  # an object's bytes from a start to a stop
 
 
 def cache_bytes() -> int:
@@ -25,47 +36,50 @@ def cache_bytes() -> int:
 class BlockCache:
     """Slots in one nameless temporary file, which goes with the process however that ends."""
 
-    def __init__(self, fetch: Callable[[str, int, int], Buffer], pool: ThreadPoolExecutor) -> None:
-        self._fetch, self._pool = fetch, pool
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    def __init__(self, pool: ThreadPoolExecutor) -> None:
+        self._pool = pool
+        self._file: IO[bytes] | None = None
         self._capacity = cache_bytes() // BLOCK
         self._slots: OrderedDict[Key, tuple[int, int]] = OrderedDict()  # slot and length, least recent first
         self._arriving: dict[Key, Future[None]] = {}
         self._lock = threading.RLock()
 
     def __del__(self) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
 
-    def read(self, requests: Sequence[tuple[str, int, Buffer]]) -> None:
+    def read(self, requests: Sequence[tuple[Version, int, Buffer]], fetch: Fetch) -> None:
+        """Fill each buffer from an offset in an object. Raises EOFError past its end."""
         wanted: dict[Key, list[tuple[int, memoryview]]] = defaultdict(list)
-        for name, offset, buffer in requests:
+        for version, offset, buffer in requests:
             view = memoryview(buffer)
             while view:
                 block, start = divmod(offset, BLOCK)
                 part, view = view[: BLOCK - start], view[BLOCK - start :]
-                wanted[name, block].append((start, part))
+                wanted[version, block].append((start, part))
                 offset += len(part)
         missing = [key for key, parts in wanted.items() if not self._copy(key, parts)]
         step = max(1, self._capacity // 4)  # more at once could evict each other before they are read
         for first in range(0, len(missing), step):
             for key in missing[first : first + step]:
-                self.request(key)
+                self.request(key, fetch)
             for key in missing[first : first + step]:
                 while not self._copy(key, wanted[key]):
-                    if arriving := self.request(key):
+                    if arriving := self.request(key, fetch):
                         arriving.result()
 
-    def request(self, key: Key) -> Future[None] | None:
+    def request(self, key: Key, fetch: Fetch) -> Future[None] | None:
         """Start fetching a block, unless it is here."""
         with self._lock:
             if key not in self._slots and key not in self._arriving:
-                self._arriving[key] = self._pool.submit(self._load, key)
+                self._arriving[key] = self._pool.submit(self._load, key, fetch)
             return self._arriving.get(key)
 
-    def _load(self, key: Key) -> None:
+    def _load(self, key: Key, fetch: Fetch) -> None:
         try:
-            data = self._fetch(key[0], key[1] * BLOCK, BLOCK)
+            data = fetch(key[0], (key[1] * BLOCK, (key[1] + 1) * BLOCK))
             with self._lock:
+                self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 full = len(self._slots) == self._capacity
                 slot = self._slots.popitem(last=False)[1][0] if full else len(self._slots)
                 if os.pwrite(self._file.fileno(), data, slot * BLOCK) != len(data):
@@ -77,12 +91,12 @@ class BlockCache:
 
     def _copy(self, key: Key, parts: list[tuple[int, memoryview]]) -> bool:
         with self._lock:
-            if key not in self._slots:
+            if not self._file or key not in self._slots:
                 return False
             self._slots.move_to_end(key)
             slot, length = self._slots[key]
             for start, part in parts:
                 if start + len(part) > length:
-                    raise EOFError(key[0])
+                    raise EOFError(key[0].name)
                 os.preadv(self._file.fileno(), [part], slot * BLOCK + start)
             return True

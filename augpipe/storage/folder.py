@@ -1,147 +1,190 @@
 """A folder on a local or shared file system."""
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import groupby
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
+
+from augpipe.blobs import Blobs
 from augpipe.errors import AugpipeError
-from augpipe.storage.store import OWN_FOLDER, Buffer, Draft, Entry, Store
+from augpipe.storage import syscalls
+from augpipe.storage.addresses import Location, as_name, from_bytes, native, to_bytes
+from augpipe.storage.store import OWN_FOLDER, WHOLE, ChangedError, Draft, Entry, Store
+from augpipe.storage.writers import UNSUPPORTED, Writer, try_lock
 
-_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL, errno.EPERM)
+_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_NAMES_AT_ONCE = 4096
+_NO_STAMPS = np.empty(0, np.int64)
 
 
 class Folder(Store):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(os.path.abspath(os.path.expanduser(path)))
-        self.location = str(self.path)
-        self._drafts: Path | None = None
+    """Files under a path. Drafts lie in the folder itself, so that publishing one is a rename."""
+
+    def __init__(self, path: Location) -> None:
+        self.path = Path(os.path.abspath(os.path.expanduser(native(as_name(path)))))
+        self.location = as_name(self.path)
+        self._root = np.frombuffer(to_bytes(f"{self.location}/"), np.uint8)
+        self._writer: Writer | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.location,)
+
+    def _path(self, name: str) -> Path:
+        return self.path / native(name)
 
     def walk(self, folder: str = "") -> Iterator[Entry]:
-        if (self.path / folder).is_dir():
+        if self._path(folder).is_dir():
             yield from self._walk(f"{folder}/" if folder else "", frozenset())
 
-    def _walk(self, prefix: str, above: frozenset[str]) -> Iterator[Entry]:
-        path = f"{self.location}/{prefix}"
-        if (real := os.path.realpath(path)) in above or prefix == "lost+found/":
+    def _walk(self, prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+        path = to_bytes(f"{self.location}/{prefix}")
+        status = os.stat(path)
+        if (identity := (status.st_dev, status.st_ino)) in above or prefix == "lost+found/":
             return  # a link back up the tree, or a mount's root-only folder
         with os.scandir(path) as children:
             # With its slash, a folder sorts as a bucket lists it.
-            names = sorted(f"{child.name}/" if child.is_dir() else child.name for child in children)
-        for name in names:
-            if name.endswith("/"):
-                with suppress(FileNotFoundError):  # another rank may be clearing its drafts
-                    yield from self._walk(prefix + name, above | {real})
+            listed = b"\0".join([child.name + b"/" if child.is_dir() else child.name for child in children])
+        for is_folder, names in groupby(sorted(from_bytes(listed).split("\0")) if listed else (), _is_folder):
+            if is_folder:
+                for name in names:
+                    with suppress(FileNotFoundError):  # another rank may be clearing its drafts
+                        yield from self._walk(prefix + name, above | {identity})
             else:
-                yield self.entry(prefix + name) or Entry(prefix + name, 0)  # a broken link is an empty file
+                while files := list(islice(names, _NAMES_AT_ONCE)):
+                    yield from self._entries(prefix, files)
+
+    def _entries(self, prefix: str, names: list[str]) -> Iterator[Entry]:
+        """A broken link is an empty file."""
+        packed = np.frombuffer(to_bytes("\0".join(names) + "\0"), np.uint8)
+        with self._descriptor(prefix) as folder:
+            sizes, stamps, outcomes = syscalls.examine(folder, packed, len(names)).tolist()
+        for name, outcome in filter(itemgetter(1), zip(names, outcomes)):
+            if outcome not in _MISSING:
+                raise OSError(outcome, os.strerror(outcome), f"{self.location}/{prefix}{name}")
+        return map(Entry._make, zip(map(prefix.__add__, names), sizes, stamps))
 
     def entry(self, name: str) -> Entry | None:
         try:
-            status = os.stat(f"{self.location}/{name}")
+            status = os.stat(to_bytes(f"{self.location}/{name}"))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Entry(name, status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None
+        return Entry(name, status.st_size, _stamp(status)) if stat.S_ISREG(status.st_mode) else None
 
     def read(self, name: str) -> bytes:
-        return (self.path / name).read_bytes()
+        with self.open(name) as file:
+            return file.read()
 
     def open(self, name: str) -> IO[bytes]:
-        return (self.path / name).open("rb")
+        return open(native(f"{self.location}/{name}"), "rb")
 
-    def read_files(self, requests: Sequence[tuple[str, Buffer]]) -> dict[int, OSError]:
-        failures = {}
-        for position, (name, buffer) in enumerate(requests):
+    @contextmanager
+    def open_unchanged(self, name: str, stamp: int) -> Iterator[IO[bytes]]:
+        try:
+            file = self.open(name)
+        except FileNotFoundError:
+            raise ChangedError(self.location, name) from None
+        with file:
             try:
-                with self._descriptor(name) as descriptor:
-                    if os.readv(descriptor, [buffer, bytearray(1)]) != len(buffer):
-                        raise EOFError(name)
-            except OSError as error:
-                failures[position] = error
-        return failures
+                yield file
+            finally:  # after a failure too: the change is what caused it
+                if _stamp(os.fstat(file.fileno())) != stamp:
+                    raise ChangedError(self.location, name) from None
 
-    def read_ranges(self, requests: Sequence[tuple[str, int, Buffer]]) -> None:
-        for name, ranges in groupby(sorted(requests, key=lambda request: request[:2]), lambda request: request[0]):
-            with self._descriptor(name) as descriptor:
-                for _, offset, buffer in ranges:
-                    if os.preadv(descriptor, [buffer], offset) != len(buffer):
-                        raise EOFError(name)
+    def read_spans(
+        self, names: Blobs, files: np.ndarray, offsets: np.ndarray, into: Blobs, stamps: np.ndarray | None = None
+    ) -> dict[int, str]:
+        files, offsets = files.astype(np.int64), offsets.astype(np.int64)
+        stamps = _NO_STAMPS if stamps is None else stamps
+        outcomes = syscalls.read_spans(self._root, *names, stamps, files, offsets, np.lexsort((offsets, files)), *into)
+        failures = {}
+        for position in outcomes.nonzero()[0].tolist():
+            name, outcome = names.text(files[position]), int(outcomes[position])
+            if outcome in (syscalls.CHANGED, *_MISSING):
+                raise ChangedError(self.location, name)
+            # Any other error ends the job: a lost mount must not pass for bad images.
+            if outcome not in (errno.EACCES, errno.EPERM) or offsets[position] != WHOLE:
+                raise OSError(outcome, os.strerror(outcome), f"{self.location}/{name}")
+            into.at(position)[:] = 0
+            failures[position] = "permission denied"
+        return failures
 
     @contextmanager
     def _descriptor(self, name: str) -> Iterator[int]:
-        descriptor = os.open(f"{self.location}/{name}", os.O_RDONLY)
+        descriptor = os.open(to_bytes(f"{self.location}/{name}"), os.O_RDONLY)
         try:
             yield descriptor
         finally:
             os.close(descriptor)
 
     def draft(self, name: str) -> Draft:
-        assert self._drafts, "drafts are made inside writing()"
-        return _FolderDraft(self._drafts / uuid.uuid4().hex, self.path / name)
+        assert self._writer, "drafts are made inside writing()"
+        return _FolderDraft(self._writer.folder / uuid.uuid4().hex, self._path(name))
 
     def delete(self, name: str) -> None:
-        (self.path / name).unlink(missing_ok=True)
+        self._path(name).unlink(missing_ok=True)
+
+    def move(self, name: str, new_name: str) -> None:
+        self._path(new_name).parent.mkdir(parents=True, exist_ok=True)
+        self._path(name).replace(self._path(new_name))
+
+    def inside(self, folder: str) -> Store:
+        return Folder(self._path(folder))
 
     @contextmanager
-    def writing(self, writer: str) -> Iterator[None]:
-        """Each writer keeps its drafts in a locked folder; an unlocked one is what a killed run left."""
-        drafts = self.path / OWN_FOLDER / "drafts" / writer
-        lock_path = drafts.with_name(f"{writer}.lock")
-        drafts.mkdir(parents=True, exist_ok=True)
+    def writing(self, writer: str | None = None) -> Iterator[None]:
         with ExitStack() as stack:
-            if _try_lock(stack, lock_path) is False:
-                raise AugpipeError(f"Another run is writing {self.location} as {writer}. Wait for it, or stop it.")
-            _empty(drafts)
-            self._drafts = drafts
-            try:
-                yield
-            finally:
-                _empty(drafts)
+            if writer:
+                (locks := self.path / OWN_FOLDER / "locks").mkdir(parents=True, exist_ok=True)
+                if stack.enter_context(try_lock(locks / writer)) is False:
+                    raise AugpipeError(f"Another run is writing {self.location} as {writer}. Wait for it, or stop it.")
+            stack.callback(setattr, self, "_writer", self._writer)
+            self._writer = Writer(self.path / OWN_FOLDER / "drafts", stack)
+            if writer:
+                self.drop_abandoned_drafts()
+                stack.callback(self.drop_abandoned_drafts)  # this run's worker processes have ended by then
+            yield
+
+    def other_writers(self) -> bool:
+        assert self._writer, "only a writer can tell"
+        return self._writer.drop_abandoned() > 0
 
     def drop_abandoned_drafts(self) -> None:
-        for lock_path in (self.path / OWN_FOLDER / "drafts").glob("*.lock"):
-            with ExitStack() as stack:
-                drafts = lock_path.with_suffix("")
-                if drafts != self._drafts and any(drafts.iterdir()) and _try_lock(stack, lock_path):
-                    _empty(drafts)
+        if self._writer:
+            with suppress(OSError):  # they only take up room
+                self._writer.drop_abandoned()
 
     def settle(self) -> None:
         with self._descriptor("") as descriptor:
             try:
                 os.fsync(descriptor)
             except OSError as error:
-                if error.errno not in _UNSUPPORTED:
+                if error.errno not in UNSUPPORTED:
                     raise
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(next(path for path in (self.path, *self.path.parents) if path.exists())).free
 
 
-def _try_lock(stack: ExitStack, path: Path) -> bool | None:
-    """None where the file system has no locks. The lock goes with the process, however that ends."""
-    try:
-        fcntl.flock(stack.enter_context(path.open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        if error.errno in _UNSUPPORTED:
-            return None
-        raise
-    return True
+def _is_folder(name: str) -> bool:
+    return name[-1] == "/"
 
 
-def _empty(drafts: Path) -> None:
-    for draft in drafts.iterdir():
-        draft.unlink(missing_ok=True)
+def _stamp(status: os.stat_result) -> int:
+    return syscalls.stamp_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class _FolderDraft(Draft):
+    """A file under a temporary name."""
+
     def __init__(self, temporary: Path, final: Path) -> None:
         self._temporary, self._final = temporary, final
         self.file = temporary.open("x+b")
@@ -155,13 +198,12 @@ class _FolderDraft(Draft):
             try:
                 return os.link(self._temporary, self._final)
             except OSError as error:
-                if error.errno not in _UNSUPPORTED:  # exFAT and some mounts have no hard links
+                if error.errno not in UNSUPPORTED:  # exFAT and some mounts have no hard links
                     raise
             if self._final.exists():
                 raise FileExistsError(self._final)
         self._temporary.replace(self._final)
 
     def discard(self) -> None:
-        with suppress(OSError):  # flushing fails again on a full disk
-            self.file.close()
+        super().discard()
         self._temporary.unlink(missing_ok=True)

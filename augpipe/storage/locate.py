@@ -2,9 +2,8 @@
 
 import glob
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import islice, takewhile
 from typing import TypeAlias
 from urllib.parse import unquote
@@ -13,60 +12,77 @@ from braceexpand import UnbalancedBracesError, braceexpand
 
 from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError, UsageError
+from augpipe.storage.addresses import BUCKET_SCHEMES, WEB_SCHEMES, Location, as_name, is_url, native, redact
 from augpipe.storage.folder import Folder
+from augpipe.storage.patterns import WILDCARD, selects
 from augpipe.storage.store import Entry, Store
 
-Location: TypeAlias = str | os.PathLike[str]
 Listing: TypeAlias = tuple[Store, Iterable[Entry]]
 
-_BUCKETS = ("s3://", "gs://", "az://")
-_WEB = ("https://", "http://")
 _MOST_NAMES = 1_000_000
 
 
-def is_url(location: Location) -> bool:
-    return bool(re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", str(location)))
-
-
-def redact(text: str) -> str:
-    """Without the passwords and query strings of any URLs in it."""
-    return re.sub(r"(://[^\s?]*)\?[^\s\"')]*", r"\1", re.sub(r"://[^/\s]*@", "://", text))
-
-
 def open_store(location: Location) -> Store:
+    """The remote kinds are imported here because they need the extra `cloud`."""
     if not is_url(location):
         return Folder(location)
-    if not str(location).startswith(_BUCKETS + _WEB):
-        raise UsageError(f"{redact(str(location))}: addresses start with one of {', '.join(_BUCKETS + _WEB)}.")
-    from augpipe.storage.bucket import Bucket, Web
+    url = _checked(as_name(location))
+    if url.startswith(WEB_SCHEMES):
+        from augpipe.storage.web import Web
 
-    return Web(str(location), {}) if str(location).startswith(_WEB) else Bucket(str(location))
+        return Web(url, {})
+    if url.startswith("s3://"):
+        from augpipe.storage.s3 import S3Bucket
+
+        return S3Bucket(url)
+    from augpipe.storage.bucket import Bucket
+
+    return Bucket(url)
+
+
+def locate_file(location: Location) -> tuple[Store, str]:
+    """The store that one file is in, and its name there, which is safe to show."""
+    name = _checked(as_name(location))
+    if name.startswith(WEB_SCHEMES):
+        store, [name] = _on_web([name])
+        return store, name
+    folder, name = os.path.split(name)
+    return open_store(folder or "."), name
 
 
 def find(source: Location | Sequence[Location]) -> Listing:
     """For a folder, a file, a glob, a brace pattern, or a list of files, globs and patterns."""
-    given = [str(source)] if isinstance(source, str | os.PathLike) else [str(item) for item in source]
-    names = list(dict.fromkeys(name for item in given for name in _expand(item)))
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    names = list(dict.fromkeys(name for item in given for name in _expand(_checked(as_name(item)))))
     if not names or len({name.partition("://")[0] if is_url(name) else "" for name in names}) > 1:
         raise UsageError("SOURCE must name at least one place, and all of one kind.")
-    if names[0].startswith(_WEB):
+    if names[0].startswith(WEB_SCHEMES):
         return _find_on_web(names)
     if not is_url(names[0]):
-        names = [os.path.abspath(name) for name in names]
+        names = [as_name(os.path.abspath(native(name))) for name in names]
     if len(names) == 1 and _is_folder(names[0]):
         store = open_store(names[0])
         return store, store.walk()
     root = _common_folder([_before_wildcards(name) for name in names])
     store = open_store(root or "/")
-    found = {entry for name in names for entry in _matches(store, name[len(root) + 1 :])}
+    everything = cache(lambda: list(store.walk()))
+    found = {entry for name in names for entry in _matches(store, name[len(root) + 1 :], everything)}
     return store, sorted(found)
 
 
+def _checked(name: str) -> str:
+    if is_url(name) and not name.startswith(BUCKET_SCHEMES + WEB_SCHEMES):
+        raise UsageError(f"{redact(name)}: addresses start with one of {', '.join(BUCKET_SCHEMES + WEB_SCHEMES)}.")
+    if name.startswith(BUCKET_SCHEMES) and redact(name) != name:
+        raise UsageError(f"{redact(name)}: a bucket's address takes no password or query. See docs/scaling.md.")
+    return name
+
+
 def _expand(item: str) -> list[str]:
-    item = os.path.expanduser(item)
+    item = as_name(os.path.expanduser(native(item)))
     if not item:
         raise UsageError("SOURCE is empty.")
-    if os.path.exists(item):
+    if os.path.exists(native(item)):
         return [item]
     try:
         names = list(islice(braceexpand(item, escape=False), _MOST_NAMES + 1))
@@ -79,17 +95,23 @@ def _expand(item: str) -> list[str]:
 
 def _is_folder(name: str) -> bool:
     if not is_url(name):
-        return os.path.isdir(name)
+        return os.path.isdir(native(name))
     folder, _, last = name.rpartition("/")
-    if re.search(r"[*?[]", name):
+    if WILDCARD.search(name):
         return False
-    return not last or folder.endswith(":/") or not open_store(folder).entry(last)
+    try:
+        return not last or folder.endswith(":/") or not open_store(folder).entry(last)
+    except PermissionError:  # what S3 says of a missing object to one who may list only a prefix
+        return True
 
 
 def _before_wildcards(name: str) -> str:
-    """Brackets in the names of folders that exist are not wildcards."""
-    wildcards = (match.start() for match in re.finditer(r"[*?[]", name))
-    return name[: next((at for at in wildcards if not os.path.exists(name[:at] + name[at:].split("/")[0])), None)]
+    """Brackets in the names of local folders that exist are not wildcards."""
+    for wildcard in WILDCARD.finditer(name):
+        at = wildcard.start()
+        if not os.path.exists(native(name[:at] + name[at:].split("/")[0])):
+            return name[:at]
+    return name
 
 
 def _common_folder(names: list[str]) -> str:
@@ -100,34 +122,42 @@ def _common_folder(names: list[str]) -> str:
     return root
 
 
-def _matches(store: Store, pattern: str) -> Iterator[Entry]:
-    entries: Iterable[Entry]
-    if not re.search(r"[*?[]", pattern) or (isinstance(store, Folder) and (store.path / pattern).exists()):
+def _matches(store: Store, pattern: str, everything: Callable[[], list[Entry]]) -> list[Entry]:
+    if not WILDCARD.search(pattern) or (isinstance(store, Folder) and (store.path / native(pattern)).exists()):
         entries = list(_file_or_folder(store, pattern))
     elif isinstance(store, Folder):
-        names = glob.glob(pattern, root_dir=store.path, recursive=True)
-        entries = [entry for name in names for entry in _file_or_folder(store, name)]
+        paths = glob.glob(native(pattern), root_dir=store.path, recursive=True)
+        entries = [entry for path in paths for entry in _file_or_folder(store, as_name(path))]
     else:
-        entries = [entry for entry in store.walk() if fnmatchcase(entry.name, pattern.replace("**/", "*"))]
+        parts = pattern.split("/")
+        entries = [entry for entry in everything() if selects(parts, entry.name.split("/"))]
     if not entries:
         raise UsageError(f"Nothing found at {store.location}/{pattern}.")
-    return iter(entries)
+    return entries
 
 
 def _file_or_folder(store: Store, name: str) -> Iterable[Entry]:
-    return [entry] if (entry := store.entry(name)) else store.walk(name.rstrip("/"))
+    entry = None if name.endswith("/") else store.entry(name)
+    return [entry] if entry else store.walk(name.rstrip("/"))
 
 
-def _find_on_web(urls: list[str]) -> tuple[Store, list[Entry]]:
-    from augpipe.storage.bucket import Web
+def _on_web(urls: list[str]) -> tuple[Store, list[str]]:
+    from augpipe.storage.web import Web
 
-    root = _common_folder([redact(url) for url in urls])
-    by_name = {unquote(redact(url)[len(root) + 1 :]): url for url in urls}
-    store = Web(root, by_name)
+    addresses = [redact(url.partition("?")[0].partition("#")[0]) for url in urls]
+    root = _common_folder(addresses)
+    by_name = {unquote(address[len(root) + 1 :]): url.partition("#")[0] for address, url in zip(addresses, urls)}
+    if len(by_name) < len(urls):
+        raise UsageError(f"Several addresses below {root} differ only in their queries, so they name the same file.")
+    return Web(root, by_name), sorted(by_name)
+
+
+def _find_on_web(urls: list[str]) -> Listing:
+    store, names = _on_web(urls)
 
     def entry(name: str) -> Entry:
         if found := store.entry(name):
             return found
-        raise AugpipeError(f"Nothing found at {root}/{name}.")
+        raise AugpipeError(f"Nothing found at {store.location}/{name}.")
 
-    return store, ThreadPool(16).map(entry, sorted(by_name))
+    return store, ThreadPool(16).map(entry, names)

@@ -1,21 +1,39 @@
 """What every place that holds files can do."""
 
 import hashlib
-import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from augpipe.blobs import Blobs, offsets
+from augpipe.errors import AugpipeError
+from augpipe.storage.addresses import to_bytes
+from augpipe.storage.ranges import Buffer
 
 OWN_FOLDER = ".augpipe"  # marks an output, and holds its job's state
-
-Buffer = Any  # anything writable with the buffer protocol
+WHOLE = -1  # the offset of a span that is a file of its own
 
 
 class Entry(NamedTuple):
+    """A file as it was listed."""
+
     name: str  # relative, with forward slashes
     size: int
-    stamp: str = ""  # changes whenever the content may have
+    stamp: int = 0  # fits 64 bits, and changes whenever the content may have
+
+
+class ChangedError(AugpipeError):
+    """A file is no longer the one that was listed."""
+
+    def __init__(self, location: str, name: str) -> None:
+        super().__init__(location, name)
+        self.location, self.name = location, name
+
+    def __str__(self) -> str:
+        return f"{self.location}/{self.name} changed or went missing while it was in use."
 
 
 class Draft(ABC):
@@ -27,8 +45,9 @@ class Draft(ABC):
     def publish(self, replace: bool = True) -> None:
         """Make it durable under its name. Raises FileExistsError if that is taken and `replace` is off."""
 
-    @abstractmethod
-    def discard(self) -> None: ...
+    def discard(self) -> None:
+        with suppress(OSError):  # flushing fails again on a full disk
+            self.file.close()
 
     def __enter__(self) -> "Draft":
         return self
@@ -38,7 +57,7 @@ class Draft(ABC):
 
 
 class Store(ABC):
-    """Missing files raise FileNotFoundError."""
+    """A folder, a bucket or a web server. Missing files raise FileNotFoundError, and forbidden ones PermissionError."""
 
     location: str  # safe to show
     remote = False
@@ -57,12 +76,36 @@ class Store(ABC):
     def open(self, name: str) -> IO[bytes]: ...
 
     @abstractmethod
-    def read_files(self, requests: Sequence[tuple[str, Buffer]]) -> dict[int, OSError]:
-        """Fill each buffer with a whole small file. Returns the failures by position."""
+    def open_unchanged(self, name: str, stamp: int) -> AbstractContextManager[IO[bytes]]:
+        """Raises ChangedError, on leaving at the latest, unless all that was read is of the file with that stamp."""
 
     @abstractmethod
+    def read_spans(
+        self, names: Blobs, files: np.ndarray, offsets: np.ndarray, into: Blobs, stamps: np.ndarray | None = None
+    ) -> dict[int, str]:
+        """Fill blob n of `into` from file `names[files[n]]`, starting at `offsets[n]`.
+
+        Empty spans and those with a negative file are skipped. A WHOLE file that is forbidden is left as zeros,
+        and the result says why, by position. Raises ChangedError if a file is missing or short, or if what was
+        read may not be of the file that had `stamps[files[n]]`.
+        """
+
+    def read_files(self, requests: Sequence[tuple[str, Buffer]]) -> dict[int, OSError]:
+        return {n: PermissionError(why) for n, why in self._old([(a, WHOLE, b) for a, b in requests]).items()}
+
     def read_ranges(self, requests: Sequence[tuple[str, int, Buffer]]) -> None:
-        """Fill each buffer from an offset in a large file. Raises EOFError past its end."""
+        self._old(requests)
+
+    def _old(self, requests: Sequence[tuple[str, int, Buffer]]) -> dict[int, str]:
+        starts = offsets(np.array([len(r[2]) for r in requests], np.int64))
+        into, names = Blobs(np.empty(starts[-1], np.uint8), starts), Blobs.of([to_bytes(r[0]) for r in requests])
+        try:
+            failed = self.read_spans(names, np.arange(len(requests)), np.array([r[1] for r in requests]), into)
+        except ChangedError as error:
+            raise EOFError(error.name) from None
+        for request, data in zip(requests, into.each()):
+            memoryview(request[2])[:] = data.data
+        return failed
 
     @abstractmethod
     def draft(self, name: str) -> Draft: ...
@@ -70,9 +113,25 @@ class Store(ABC):
     @abstractmethod
     def delete(self, name: str) -> None: ...
 
-    def writing(self, writer: str) -> AbstractContextManager[None]:
-        """The time during which drafts may be made. Only one process at once may be `writer`."""
+    def move(self, name: str, new_name: str) -> None:
+        """Rename a file, replacing any of the new name."""
+        raise NotImplementedError(f"Files in {self.location} cannot be moved.")
+
+    def inside(self, folder: str) -> "Store":
+        """The store whose root is that folder of this one."""
+        raise NotImplementedError(f"{self.location} has no folders.")
+
+    def writing(self, writer: str | None = None) -> AbstractContextManager[None]:
+        """The time during which drafts may be made. A second run as `writer` is refused, where locks can tell."""
         return nullcontext()
+
+    def other_writers(self) -> bool:
+        """Whether another process is known to be `writing` here."""
+        return False
+
+    def drop_abandoned_drafts(self) -> None:
+        """Remove what killed runs left."""
+        return
 
     def settle(self) -> None:
         """Make the names published so far survive a power cut."""
@@ -92,30 +151,3 @@ class Store(ABC):
             while chunk := file.read(1 << 20):
                 digest.update(chunk)
         return digest.hexdigest()
-
-
-class RangeFile(io.RawIOBase):
-    """A seekable file made of `fill(offset, buffer)`."""
-
-    def __init__(self, fill: Callable[[int, Buffer], None], size: int) -> None:
-        self._fill, self._size, self._position = fill, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError("seek before the start of the file")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Buffer) -> int:
-        view = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
-        if view:
-            self._fill(self._position, view)
-        self._position += len(view)
-        return len(view)

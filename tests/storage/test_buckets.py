@@ -116,6 +116,7 @@ def proxy(server, monkeypatch):
             "ACCESS_KEY_ID": KEY,
             "SECRET_ACCESS_KEY": SECRET,
             "REGION": "us-east-1",
+            "EC2_METADATA_DISABLED": "true",
         }
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
@@ -189,7 +190,7 @@ def test_shuffling_remote_shards_takes_few_requests(server, proxy, tmp_path):
 def test_a_source_larger_than_the_cache_is_read_in_runs(server, proxy, tmp_path, monkeypatch):
     block = 64 << 10
     monkeypatch.setattr("augpipe.storage.blocks.BLOCK", block)
-    monkeypatch.setattr("augpipe.storage.bucket.BLOCK", block)
+    monkeypatch.setattr("augpipe.storage.remote.BLOCK", block)
     monkeypatch.setattr("augpipe.job.spec._RUN_BYTES", 4 * block)
     monkeypatch.setenv("AUGPIPE_CACHE_GB", "0.003")
     upload(server, "large", files := shards_of(4, 500, 40))
