@@ -1,4 +1,6 @@
 import os
+import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,17 +14,37 @@ os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLE
 import helpers  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from augpipe.gpu import choice  # noqa: E402
 from augpipe.kernels import devices  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+HAS_CARD = devices.gpu_present()
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not devices.gpu_present():
-        pytest.skip("no GPU")
+def pytest_configure(config):
+    config.addinivalue_line("markers", "card(why): needs a real NVIDIA GPU, not the stand-in")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if card := item.get_closest_marker("card"):
+            item.add_marker(pytest.mark.gpu)
+            item.add_marker(pytest.mark.skipif(not HAS_CARD, reason=f"needs a card: {', '.join(card.args)}"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    count = sum(("device", "stand-in") in report.user_properties for report in terminalreporter.stats.get("passed", []))
+    if count:
+        terminalreporter.write_line(f"{count} tests passed on the stand-in for a GPU, which is not a GPU run.")
+
+
+@pytest.fixture(autouse=True)
+def _gpu_or_standin(request):
+    if request.node.get_closest_marker("gpu") and not HAS_CARD:
+        request.getfixturevalue("standin")
 
 
 @pytest.fixture(params=["cpu", GPU])
@@ -39,8 +61,6 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def host_cuda():
-    import shutil
-
     if not shutil.which("g++"):
         pytest.skip("needs g++")
     from host_cuda import HostCuda
@@ -49,14 +69,28 @@ def host_cuda():
 
 
 @pytest.fixture
-def pretend_gpu(monkeypatch, host_cuda):
-    """Makes device="gpu" take the GPU's path through the job, with the CUDA kernels on the host."""
+def standin(monkeypatch, host_cuda, request):
+    """Makes device="gpu" the stand-in, also where there is a card. Yields its `Machine`, for tests to adjust."""
     import cupy
+    import standin
 
-    monkeypatch.setattr(devices, "gpu_present", lambda: True)
-    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 13000)
-    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)
-    monkeypatch.setattr(devices, "_gpu", lambda device_id: host_cuda)
+    request.node.user_properties.append(("device", "stand-in"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    tests = Path(__file__).parent
+    monkeypatch.setenv("PYTHONPATH", f"{tests / 'standin/site'}:{tests}", prepend=":")
+    monkeypatch.setenv("STANDIN_GPUS", "1")  # for processes that the test starts
+    monkeypatch.setattr(devices, "_gpu", cache(devices._gpu.__wrapped__))
+    monkeypatch.setattr(choice, "_passed", {"GPU 0 (stand-in)"})  # spares most tests the start-up check
+    allocator = cupy.cuda.get_allocator()
+    standin.machine.reset()
+    standin.install(monkeypatch.setattr)
+    yield standin.machine
+    cupy.cuda.set_allocator(allocator)
+
+
+@pytest.fixture
+def pretend_gpu(standin):
+    return standin
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
-"""The CUDA backend without a GPU.
+"""The CUDA kernels without a GPU.
 
 Each kernel goes through CuPy's own transpiler. NVRTC compiles the result for an H100, which proves that it
 is valid CUDA; g++ compiles the same text against the small header below, which lets it run thread by thread.
 """
 
 import ctypes
+import hashlib
+import platform
 import subprocess
 import tempfile
 import threading
@@ -17,6 +19,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda.compiler import _NVRTCProgram
 from cupyx.jit import _compile, _cuda_types
 
+from augpipe.kernels.cache import folders
 from augpipe.kernels.cuda import launch_shape, translate
 from augpipe.kernels.grid_backend import GridBackend
 
@@ -68,37 +71,69 @@ def include_options():
     return [f"-I{folder}" for folder in (own, *own.glob("cupy/_cccl/*"), find_nvidia_header_directory("cudart"))]
 
 
+_building = threading.Lock()
+
+
+def build(function, types, fused=False):
+    """`run(grid, block, values)` for a translated kernel. `fused` contracts multiply and add, as NVRTC does."""
+    with _building:
+        library = _library(function, types, fused)
+
+    def run(grid, block, values):
+        assert all(value.flags.c_contiguous for value in values)
+        fields = [np.array([v.ctypes.data, *v.shape] if isinstance(v, np.ndarray) else [v]) for v in values]
+        library.launch((ctypes.c_void_p * len(fields))(*(field.ctypes.data for field in fields)), *grid[:2], block[0])
+
+    return run
+
+
 @cache
-def build(kernel, types):
-    cuda = _compile.transpile(translate(kernel)._func, ['extern "C"', "__global__"], "cuda", types, _cuda_types.void)
-    preamble = "".join(f"#include <cupy/{name}>\n" for name in ("complex.cuh", "carray.cuh", "atomics.cuh"))
-    options = (*cuda.options, *include_options(), "-arch=sm_90", "--device-as-default-execution-space")
-    assert _NVRTCProgram(preamble + cuda.code, method="cubin").compile(options)[0]
+def _transpiled(function, types):
+    return _compile.transpile(function, ['extern "C"', "__global__"], "cuda", types, _cuda_types.void)
+
+
+@cache
+def _library(function, types, fused):
+    """Kept on disk under a hash of all that goes into it."""
+    cuda = _transpiled(function, types)
     body = "\n".join(line for line in cuda.code.splitlines() if not line.startswith("#include"))
     arguments = ", ".join(f"*({kind}*)args[{n}]" for n, kind in enumerate(types))
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "kernel.so"
-        command = ["g++", "-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
-        subprocess.run(command, input=HEADER + body + LAUNCHER % (cuda.func_name, arguments), text=True, check=True)
-        return ctypes.CDLL(str(library))
+    source = HEADER + body + LAUNCHER % (cuda.func_name, arguments)
+    flags = ["-ffp-contract=fast", *["-mfma"] * (platform.machine() == "x86_64")] if fused else ["-ffp-contract=off"]
+    command = ["g++", "-std=c++17", "-O2", *flags, "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o"]
+
+    def compile_for_h100(path):
+        preamble = "".join(f"#include <cupy/{name}>\n" for name in ("complex.cuh", "carray.cuh", "atomics.cuh"))
+        options = (*cuda.options, *include_options(), "-arch=sm_90", "--device-as-default-execution-space")
+        path.write_bytes(_NVRTCProgram(preamble + cuda.code, method="cubin").compile(options)[0])
+
+    def compile_for_host(path):
+        subprocess.run([*command, path], input=source, text=True, check=True)
+
+    _cached((cuda.code, cupy.__version__, cupy.cuda.nvrtc.getVersion()), compile_for_h100)
+    return ctypes.CDLL(str(_cached((source, command), compile_for_host)))
+
+
+def _cached(inputs, make):
+    path = folders()[-1] / f"test-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}"
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            make(draft := Path(scratch, "kernel"))
+            draft.replace(path)
+    return path
 
 
 class HostCuda(GridBackend):
+    """Runs each CUDA kernel at once on NumPy's arrays, rounding every step as Pillow does."""
+
     name = "gpu"
     description = "CUDA kernels, on the host"
-    _building = threading.Lock()
 
     def launch(self, kernel, items, lanes, *args):
-        types, values = [], []
-        for arg in args:
-            if isinstance(arg, np.ndarray):
-                assert arg.flags.c_contiguous
-                types.append(_cuda_types.CArray(arg.dtype, arg.ndim, True, True))
-                values.append(np.array([arg.ctypes.data, *arg.shape], np.int64))
-            else:
-                types.append(_cuda_types.Scalar(arg.dtype))
-                values.append(np.array([arg]))
-        with self._building:
-            library = build(kernel, tuple(types))
-        grid, block = launch_shape(items, lanes)
-        library.launch((ctypes.c_void_p * len(values))(*(v.ctypes.data for v in values)), *grid[:2], block[0])
+        types = tuple(
+            _cuda_types.CArray(arg.dtype, arg.ndim, True, True)
+            if isinstance(arg, np.ndarray)
+            else _cuda_types.Scalar(arg.dtype)
+            for arg in args
+        )
+        build(translate(kernel)._func, types)(*launch_shape(items, lanes), args)

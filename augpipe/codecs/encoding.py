@@ -10,15 +10,22 @@ from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 
 
+def default_encoder(device: str) -> str:
+    """The JPEG encoder for "cpu" or "gpu". libjpeg is faster on a core, but cannot keep up with a GPU."""
+    return "kernels" if device == "gpu" else "libjpeg"
+
+
 @dataclass(frozen=True)
 class Encoding:
+    """The format of a job's images. The last three fields are for JPEG alone."""
+
     format: str
     quality: int = 90
     subsampling: str = "420"
     encoder: str = "libjpeg"
 
     def encode(self, pixels: Array, backend: Backend, pool: ThreadPool) -> list[Blobs]:
-        """In order, in one or more parts."""
+        """The files of (images, height, width, 1 or 3) pixels, in order, in one or more parts."""
         if self.format == "jpg" and self.encoder == "kernels":
             return [encode_jpeg(backend, pixels, self.quality, self.subsampling)]
         images = backend.to_host(pixels)

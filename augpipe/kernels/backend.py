@@ -13,15 +13,20 @@ from augpipe.kernels.portable import Array, compiled
 
 Kernel = Callable[..., None]
 _compiled_once = cache(compiled)
+_CPU_BUDGET = 1 << 30
 
 
 class Backend:
-    """The CPU. Rows and layouts are always host arrays; pixels are `xp` arrays."""
+    """Runs the kernels on the CPU; subclasses do so on other devices.
+
+    Rows and layouts are always NumPy arrays. Pixels are arrays of `xp`, which is NumPy here and CuPy on a GPU.
+    """
 
     name = "cpu"
     description = "CPU"
     device_id: int | None = None
     xp: Any = np
+    streams = 1  # how many threads feed the device at once and share one pool of helpers
 
     def crop(self, images: Images, rows: np.ndarray, size: tuple[int, int], out: Array = None) -> Images:
         """One view of `size` for each image and its row from `draw_crops`."""
@@ -42,6 +47,7 @@ class Backend:
         return out
 
     def to_grey(self, pixels: Array) -> Array:
+        """The luma of (..., 3) pixels, as (..., 1)."""
         out = self.xp.empty((*pixels.shape[:-1], 1), np.uint8)
         self._to_grey(pixels.ravel(), out.ravel())
         return out
@@ -62,10 +68,11 @@ class Backend:
         return Images(self._memory(start, end - start, owner), layout - [start, 0, 0])
 
     def launch(self, kernel: Kernel, items: int, lanes: int, *args: Any) -> None:
-        """Run a grid kernel."""
+        """Run a grid kernel over `items` (images), with `lanes` threads for each on a GPU."""
         _compiled_once(kernel)(*args)
 
     def to_host(self, array: Array) -> np.ndarray:
+        """The array's values for NumPy, once the calling thread's kernels have finished."""
         return array
 
     def activate(self) -> AbstractContextManager[Any]:
@@ -73,15 +80,28 @@ class Backend:
         return nullcontext()
 
     def in_background(self) -> AbstractContextManager[None]:
-        """On a stream of this thread's own, finished on leaving: apart from a training's kernels and memory."""
+        """Work on a stream of this thread's own, apart from a training's kernels. Leaving waits for that work.
+
+        However the device runs out of memory in the block, it raises MemoryError.
+        """
         return nullcontext()
 
     def synchronize(self) -> None:
         """Wait for the calling thread's kernels."""
 
     def hand_over(self, array: Array) -> Array:
-        """An array that another library may go on using after it has let go of it."""
+        """A finished array, or one on the host, as a device array that other libraries may use on any stream.
+
+        Its memory is reused only after the work queued before they dropped it. Now and then a call waits for that.
+        """
         return array
+
+    def memory_budget(self) -> int:
+        """The bytes that one thread's batch may take on the device: decoded sources and outputs together."""
+        return _CPU_BUDGET
+
+    def release_memory(self) -> None:
+        """Give the device's cached, unused memory back, so that another library can have it."""
 
     def _like(self, images: Images) -> Images:
         layout, size = packed(images.shapes)
@@ -107,6 +127,8 @@ class Backend:
 
 
 class _HostMemory:
+    """Shows NumPy a range of memory, and keeps its owner alive."""
+
     def __init__(self, address: int, size: int, owner: object) -> None:
         self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
         self._owner = owner

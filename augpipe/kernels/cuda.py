@@ -2,16 +2,18 @@
 
 import threading
 import warnings
+import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
+from cupy.cuda import driver, runtime
 from cupyx import jit
 
 from augpipe.concurrency import starting_up
@@ -22,6 +24,9 @@ from augpipe.kernels.portable import Array, i32
 
 _THREADS = 256
 _MOST_BLOCKS = 65535  # CUDA's limit along y; the kernels' loops cover the rest
+_OUT_OF_MEMORY = 2  # the status in both CUDA's runtime and its driver
+_BUDGET_RANGE = (16 << 20, 4 << 30)
+_MOST_RETURNED, _MOST_RETURNED_BYTES = 64, 512 << 20
 
 # It remarks on @portable, which leaves the function as it is, and on being experimental.
 warnings.filterwarnings("ignore", "Decorator portable may not|cupyx.jit.rawkernel is experimental")
@@ -68,58 +73,155 @@ def translate(function: Any, device: bool = False) -> Any:
 
 
 def launch_shape(items: int, lanes: int) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """The grid and the block: items along x, and each item's lanes in whole warps along y."""
     threads = min(_THREADS, -(-lanes // 32) * 32)
     return (items, min(-(-lanes // threads), _MOST_BLOCKS), 1), (threads, 1, 1)
 
 
 class CudaBackend(GridBackend):
+    """Runs the kernels on one NVIDIA GPU. Several threads may use it at once, each on a stream of its own."""
+
     name = "gpu"
     xp = cupy
+    streams = 3  # while one thread's batch is decoded, another's is augmented and a third's encoded
 
     def __init__(self, device_id: int) -> None:
         self.device_id = device_id
-        self.description = f"GPU {device_id} ({cupy.cuda.runtime.getDeviceProperties(device_id)['name'].decode()})"
+        self.description = f"GPU {device_id} ({runtime.getDeviceProperties(device_id)['name'].decode()})"
         self._launching = threading.Lock()  # so that threads do not each compile the same kernel
         self._launched: set[Kernel] = set()
-        self._thread = threading.local()
-        self._being_copied: deque[tuple[Any, Array]] = deque()
+        self._thread = _ThreadState()
+        self._allocator = cupy.cuda.get_allocator()
+        self._returned: deque[Array] = deque()  # handed over and since dropped; some stream may still read them
+        self._reclaiming = threading.Lock()
 
     def launch(self, kernel: Kernel, items: int, lanes: int, *args: Any) -> None:
         with self._launching, nullcontext() if kernel in self._launched else starting_up():
             self._launched.add(kernel)
             translate(kernel)(*launch_shape(items, lanes), args)
+        self._hold_until_run([arg for arg in args if _is_borrowed(arg)])
 
     def to_host(self, array: Array) -> np.ndarray:
-        return array.get(out=cupyx.empty_like_pinned(array))
+        with self.activate():
+            out = array.get(out=cupyx.empty_like_pinned(array), blocking=False)
+            self.synchronize()
+        return out
 
-    def activate(self) -> AbstractContextManager[Any]:
-        return cupy.cuda.Device(self.device_id)
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        # Not `with Device(n)`: on a thread that has used no GPU, that ends by selecting GPU 0, and since CUDA 12
+        # selecting a GPU makes a context on it, which takes hundreds of megabytes.
+        previous = runtime.getDevice() if driver.ctxGetCurrent() else self.device_id
+        runtime.setDevice(self.device_id)
+        try:
+            yield
+        finally:
+            runtime.setDevice(previous)
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
-        with self.activate():
-            if not hasattr(self._thread, "stream"):
-                self._thread.stream = cupy.cuda.Stream(non_blocking=True)
-            with self._thread.stream:
-                yield
-                self.synchronize()
+        try:
+            with self.activate():
+                if self._thread.stream is None:
+                    self._thread.stream = cupy.cuda.Stream(non_blocking=True)
+                with self._thread.stream, cupy.cuda.using_allocator(self._allocate):
+                    try:
+                        yield
+                    finally:
+                        self.synchronize()
+        except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
+            if error.status != _OUT_OF_MEMORY:  # CuPy's pool raises MemoryError itself; loading a kernel does not
+                raise
+            self.release_memory()
+            raise MemoryError(f"{self.description} is out of memory.") from error
 
     def synchronize(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
+        with self.activate():
+            finished = cupy.cuda.Event(block=True, disable_timing=True)  # sleeps, where a stream's wait would spin
+            finished.record()
+            finished.synchronize()
+            self._hold_until_run([])
 
     def hand_over(self, array: Array) -> Array:
-        # CuPy reuses freed memory in the order of the stream that allocated it. A copy made on the
-        # caller's stream is safe for the caller's kernels; the original lives until it has been read.
+        if isinstance(array, np.ndarray):
+            with self.in_background():
+                array = cupy.asarray(array)
+        # CuPy reuses a dropped array's memory in the order of the stream that allocated it, and knows of no other.
+        # So the caller gets a view, and the array itself is kept until the whole device has caught up.
+        loan = _Loan()
+        weakref.finalize(loan, self._returned.append, array).atexit = False
+        self._reclaim(min(_MOST_RETURNED_BYTES, self.memory_budget()))
+        return cupy.ndarray(array.shape, array.dtype, self._pointer(array.data.ptr, array.nbytes, loan), array.strides)
+
+    def memory_budget(self) -> int:
+        return self._budget
+
+    def release_memory(self) -> None:
+        from nvidia.dali.backend import ReleaseUnusedMemory
+
         with self.activate():
-            copy = array.copy()
-            self._being_copied.append((cupy.cuda.get_current_stream().record(), array))
-            while self._being_copied and self._being_copied[0][0].done:
-                self._being_copied.popleft()
-        return copy
+            self._reclaim(0)
+            cupy.get_default_memory_pool().free_all_blocks()
+            ReleaseUnusedMemory()
+
+    @cached_property
+    def _budget(self) -> int:
+        """Measured once: later on, what CuPy and DALI keep for the next batch would count as taken."""
+        with self.activate():
+            free = runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        # Half is left for the decoders' own buffers, the encoder's, and whoever else uses the card.
+        return int(np.clip(free // (2 * self.streams), *_BUDGET_RANGE))
+
+    def _allocate(self, size: int) -> Any:
+        """CuPy's pool empties its own cache before it gives up, but knows nothing of DALI's."""
+        with suppress(MemoryError):
+            return self._allocator(size)
+        self.release_memory()
+        return self._allocator(size)
+
+    def _hold_until_run(self, borrowed: list[Array]) -> None:
+        """Keep other libraries' memory from them while queued kernels use it, whatever the caller drops."""
+        held = self._thread.held
+        if borrowed:
+            held.append((cupy.cuda.get_current_stream().record(), borrowed))
+        while held and held[0][0].done:
+            held.popleft()
+
+    def _reclaim(self, most_bytes: int) -> None:
+        """Free the arrays that were handed over and dropped, if they are many or take more than `most_bytes`."""
+        with self._reclaiming:
+            count = len(self._returned)  # those dropped during the wait are not covered by it
+            if count > _MOST_RETURNED or sum(self._returned[n].nbytes for n in range(count)) > most_bytes:
+                with self.activate():
+                    runtime.deviceSynchronize()
+                for _ in range(count):
+                    self._returned.popleft()
 
     def _address(self, array: Array) -> int:
         return array.data.ptr
 
     def _memory(self, address: int, size: int, owner: object) -> Array:
-        memory = cupy.cuda.UnownedMemory(address, size, owner, self.device_id)
-        return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        return cupy.ndarray(size, np.uint8, self._pointer(address, size, owner))
+
+    def _pointer(self, address: int, size: int, owner: object) -> Any:
+        return cupy.cuda.MemoryPointer(_Borrowed(address, size, owner, self.device_id), 0)
+
+
+class _ThreadState(threading.local):
+    """A thread's stream, and the borrowed arrays that its queued kernels use, each with an event that follows them."""
+
+    def __init__(self) -> None:
+        self.stream: Any = None
+        self.held: deque[tuple[Any, list[Array]]] = deque()
+
+
+class _Borrowed(cupy.cuda.UnownedMemory):
+    """Memory that its owner may reuse at once when it is dropped, whatever is queued on our streams."""
+
+
+class _Loan:
+    """Lives for as long as anyone has a view of an array that was handed over."""
+
+
+def _is_borrowed(argument: Any) -> bool:
+    return isinstance(argument, cupy.ndarray) and isinstance(argument.data.mem, _Borrowed)

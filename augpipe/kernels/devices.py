@@ -1,10 +1,8 @@
-"""Choosing the device. A GPU that is present but unusable is an error, never a quiet slow run."""
+"""Finding the devices, and saying why a GPU cannot be used. `augpipe.gpu.choose_backend` also checks its pixels."""
 
 import os
 from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.kernels import compiling
@@ -13,14 +11,18 @@ from augpipe.kernels.backend import Backend
 compiling.watch()
 
 CPU = Backend()
-_CUDA_13 = 13000
+
+_NO_DEVICE, _BUSY = 100, 46  # CUDA's statuses
+_CUDA_12_INSTALL = "install augpipe for CUDA 12 (see docs/gpu.md)"
+
+
+class GpuError(AugpipeError):
+    """A GPU cannot be used, or gives wrong pixels. The message has the cause and the remedy."""
 
 
 def gpu_present() -> bool:
     """Looks at device files alone, so that a broken CUDA install cannot pass for a missing GPU."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
-        return False
-    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
+    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1", "NoDevFiles") and _has_device_files()
 
 
 def backend_for(device: str) -> Backend:
@@ -31,7 +33,7 @@ def backend_for(device: str) -> Backend:
     if kind == "cpu" or (kind == "auto" and not gpu_present()):
         return CPU
     if not gpu_present():
-        raise AugpipeError("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.")
+        raise GpuError("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
     return _gpu(int(number) if number else local_rank() % gpu_count())
 
 
@@ -40,31 +42,55 @@ def local_rank() -> int:
 
 
 def gpu_count() -> int:
+    """How many GPUs CUDA can use. It makes a context on none of them."""
     try:
         from cupy.cuda import runtime
 
-        if 0 < (version := runtime.driverGetVersion()) < _CUDA_13:
-            raise RuntimeError(f"its driver supports CUDA {version // 1000} only")
-        return runtime.getDeviceCount()
+        driver, needed = runtime.driverGetVersion() // 1000, runtime.runtimeGetVersion() // 1000
+        if driver >= needed:
+            return runtime.getDeviceCount()
     except Exception as error:
-        raise _unusable(error) from error
+        raise unusable(error) from error
+    if not driver:
+        raise GpuError("NVIDIA's driver library, libcuda, cannot be loaded. In a container, start it with --gpus all.")
+    remedy = f"Update it to 580 or later, or {_CUDA_12_INSTALL}." if driver == 12 else "Update it to 580 or later."
+    raise GpuError(f"NVIDIA's driver supports CUDA {driver} only, and this install needs CUDA {needed}. {remedy}")
+
+
+def unusable(error: Exception) -> GpuError:
+    """Any failure of CUDA, CuPy or DALI to start, with its likeliest remedy."""
+    status = getattr(error, "status", None)
+    if isinstance(error, ImportError):
+        remedy = "Install a single CuPy package: cupy-cuda13x, or cupy-cuda12x for CUDA 12."
+    elif isinstance(error, MemoryError) or status == _BUSY:
+        remedy = "See in nvidia-smi what else is using it, or choose another with gpu:N."
+    elif status == _NO_DEVICE:
+        remedy = "Check nvidia-smi and CUDA_VISIBLE_DEVICES; a container or a Slurm job has to be given its GPUs."
+    else:
+        remedy = "Check nvidia-smi. `augpipe doctor --json` prints what a bug report needs."
+    return GpuError(f"The GPU cannot be used: {str(error).strip().rstrip('.') or type(error).__name__}. {remedy}")
+
+
+def _has_device_files() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
 
 
 @cache
-def _gpu(device_id: int) -> Backend:
+def _gpu(number: int) -> Backend:
+    if number >= (count := gpu_count()):
+        raise GpuError(f"There is no GPU {number}: CUDA sees {count}, numbered from 0.")
     try:
-        from augpipe.kernels.cuda import CudaBackend
+        from cupy.cuda import nvrtc, runtime
 
-        backend = CudaBackend(device_id)
-        with backend.activate():
-            backend.to_host(backend.to_grey(backend.xp.zeros((1, 3), np.uint8)))  # needs the compiler too
+        from augpipe.kernels.cuda import CudaBackend  # CuPy takes long to import, and the CPU needs none of it
+
+        backend, card = CudaBackend(number), runtime.getDeviceProperties(number)
+        oldest, cuda = min(nvrtc.getSupportedArchs()), nvrtc.getVersion()[0]
     except Exception as error:
-        raise _unusable(error) from error
+        raise unusable(error) from error
+    if 10 * card["major"] + card["minor"] < oldest:
+        raise GpuError(
+            f"{backend.description} has compute capability {card['major']}.{card['minor']}, and CUDA {cuda} needs "
+            f"{oldest / 10}. {f'To use it, {_CUDA_12_INSTALL}.' if cuda > 12 else 'Use a newer card.'}"
+        )
     return backend
-
-
-def _unusable(error: Exception) -> AugpipeError:
-    return AugpipeError(
-        f"An NVIDIA GPU is present but cannot be used: {error}. augpipe needs driver 580 or later "
-        "(see nvidia-smi) and a single CuPy package, cupy-cuda13x. To go without the GPU, use --device cpu."
-    )

@@ -1,0 +1,111 @@
+"""The check before a GPU's first shard or batch: a few made-up images go through all that a job does."""
+
+import io
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from augpipe.blobs import Blobs
+from augpipe.codecs.encoding import Encoding
+from augpipe.concurrency import ThreadPool
+from augpipe.gpu.comparison import EXACT, MismatchError, Selection, render_compared
+from augpipe.gpu.decoder_in_use import ON_HOST, decoder_in_use
+from augpipe.kernels.backend import Backend
+from augpipe.kernels.devices import CPU, GpuError, unusable
+from augpipe.policy import Policy
+from augpipe.policy.ops import OPS
+from augpipe.policy.policy import Step
+from augpipe.render import Copy, Recipe
+from augpipe.sources import Index, ReadOptions, find_source, open_dataset
+from augpipe.storage import open_store
+
+REPORT_IT = "Please report this, with the output of `augpipe doctor --json`."
+
+_SIZE = (40, 56)
+_DRAWS_AN_OP = 8  # enough for every op to be drawn, as a test confirms
+_ENCODINGS = [
+    Encoding("jpg", encoder="kernels"),
+    Encoding("jpg", 100, "444", "kernels"),
+    Encoding("jpg", encoder="libjpeg"),
+]
+
+
+def check_device(backend: Backend) -> str:
+    """Raises GpuError unless the GPU decodes, crops, augments, pairs and encodes as the CPU does. Names its decoder."""
+    try:
+        with backend.activate():
+            if (decoder := decoder_in_use(backend)) not in ON_HOST.values():
+                _compare_with_cpu(backend)
+                return decoder
+    except MismatchError as error:
+        raise GpuError(f"{backend.description} failed its check: {error}. {REPORT_IT}") from None
+    except Exception as error:
+        raise unusable(error) from error
+    raise GpuError(
+        f"DALI cannot start its decoder on {backend.description}, and would use {decoder}. Reinstall DALI with its "
+        "dependencies, for the same CUDA as CuPy; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+    )
+
+
+def every_op() -> Policy:
+    """Each op, at a strength that shows, followed by the next one."""
+    steps = [Step(op.name, 1.0, op.at_level(0.7)) for op in OPS.values()]
+    return Policy(tuple(zip(steps, steps[1:] + steps[:1])), "every op")
+
+
+def made_up_photo(seed: int, height: int, width: int) -> Image.Image:
+    """Gradients with grain, and the sharp edges of colour at which decoders differ most."""
+    random = np.random.default_rng(seed)
+    smooth, blocks = (
+        np.asarray(Image.fromarray(random.integers(15, 110, (5, 7, 3), np.uint8)).resize((width, height), how))
+        for how in (Image.Resampling.BICUBIC, Image.Resampling.NEAREST)
+    )
+    return Image.fromarray(smooth + blocks + random.integers(0, 12, smooth.shape, np.uint8))
+
+
+def encoded(image: Image.Image, format: str = "JPEG", **settings: object) -> bytes:
+    image.save(file := io.BytesIO(), format, **settings)
+    return file.getvalue()
+
+
+@contextmanager
+def indexed(files: dict[str, bytes]) -> Iterator[Index]:
+    """The files as a source, in a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="augpipe-check-") as folder:
+        (images := Path(folder, "images")).mkdir()
+        for name, content in files.items():
+            (images / name).write_bytes(content)
+        with (cache := open_store(Path(folder, "cache"))).writing("check"):
+            dataset = open_dataset(find_source(images), cache, ReadOptions())
+        yield dataset.train
+
+
+def _compare_with_cpu(backend: Backend) -> None:
+    photos = [made_up_photo(n, 70 + 3 * n, 101 - 5 * n) for n in range(6)]
+    files = {
+        "420.jpg": encoded(photos[0], quality=90),
+        "422.jpg": encoded(photos[1], quality=75, subsampling="4:2:2"),
+        "444.jpg": encoded(photos[2], quality=95, subsampling="4:4:4"),
+        "grey.jpg": encoded(photos[3].convert("L")),
+        "rgb.png": encoded(photos[4], "PNG"),
+        "decoded-on-the-host.bmp": encoded(photos[5], "BMP"),
+    }
+    recipe, samples = Recipe(every_op(), _SIZE, "random", flip=True, patch=0.8), np.arange(len(files))
+    copies = [Copy(number, number % 4 == 3) for number in range(_DRAWS_AN_OP * len(OPS) // len(files))]
+    with indexed(files) as index:
+        # One copy leaves part of each JPEG unseen, so that it is cut before it is decoded.
+        selections = [Selection(samples, samples * 0, some) for some in (copies, copies[:1])]
+        pixels = render_compared(index, recipe, backend, *selections)[0]
+    with backend.in_background():
+        colour = backend.xp.asarray(pixels)
+        grey = backend.to_grey(colour)
+        EXACT.require("turning grey", [backend.to_host(grey)], [CPU.to_grey(pixels)])
+        for images, encoding in [(grey, _ENCODINGS[0]), *((colour, encoding) for encoding in _ENCODINGS)]:
+            ours = Blobs.join(encoding.encode(images, backend, ThreadPool()))
+            theirs = Blobs.join(encoding.encode(backend.to_host(images), CPU, ThreadPool()))
+            if not all(map(np.array_equal, ours, theirs)):
+                raise MismatchError("JPEG encoding gives other bytes than the CPU's")
