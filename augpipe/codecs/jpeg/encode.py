@@ -1,6 +1,6 @@
 """JPEG for a whole batch in seven launches, so that only compressed bytes leave the device."""
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ _BASIS = np.array(
 )
 _ROW, _COLUMN = np.divmod(np.arange(64), 8)
 _ZIGZAG = np.argsort(np.lexsort((np.where((_ROW + _COLUMN) % 2, _ROW, _COLUMN), _ROW + _COLUMN))).astype(np.int32)
+_MEASURE, _WRITE = np.int32(0), np.int32(1)  # a coding kernel's two passes
 
 
 def libjpeg(image: np.ndarray, quality: int, subsampling: str) -> bytes:
@@ -37,14 +38,24 @@ def libjpeg(image: np.ndarray, quality: int, subsampling: str) -> bytes:
 
 
 class _Tables(NamedTuple):
-    header: np.ndarray
-    steps: np.ndarray
-    codes: np.ndarray
+    """What the kernels look up, on their device."""
+
+    header: Array  # of a file, up to its scan
+    steps: Array  # of quantisation
+    codes: Array  # Huffman's
+    basis: Array
+    zigzag: Array
 
 
-@cache
-def _tables(shape: tuple[int, int, int], quality: int, subsampling: str) -> _Tables:
-    """libjpeg-turbo's own header for such an image, and the tables in it."""
+@lru_cache(16)
+def _tables(backend: Backend, shape: tuple[int, int, int], quality: int, subsampling: str) -> _Tables:
+    tables = _Tables(*map(backend.xp.asarray, (*_libjpegs_tables(shape, quality, subsampling), _BASIS, _ZIGZAG)))
+    backend.synchronize()  # other threads will use them, on other streams
+    return tables
+
+
+def _libjpegs_tables(shape: tuple[int, int, int], quality: int, subsampling: str) -> tuple[np.ndarray, ...]:
+    """libjpeg-turbo's own header for such an image, and the steps and codes in it."""
     blank = libjpeg(np.zeros(shape, np.uint8), quality, subsampling)
     steps, codes, at = np.ones((2, 64), np.int32), np.zeros((2, 2, 256), np.int32), 2
     while True:
@@ -59,42 +70,61 @@ def _tables(shape: tuple[int, int, int], quality: int, subsampling: str) -> _Tab
                 codes[body[0] & 1, body[0] >> 4, symbol] = code << 5 | length
                 code += 1
         elif marker == 0xDA:
-            return _Tables(np.frombuffer(blank[:at], np.uint8).copy(), steps.ravel(), codes.ravel())
+            return np.frombuffer(blank[:at], np.uint8).copy(), steps.ravel(), codes.ravel()
 
 
 def encode_jpeg(backend: Backend, pixels: Array, quality: int, subsampling: str) -> Blobs:
-    """For each image, the bytes that libjpeg-turbo gives with its accurate DCT, as Pillow uses it."""
-    xp, (count, height, width, channels) = backend.xp, pixels.shape
-    tables = _tables((height, width, channels), quality, subsampling)
-    header, steps, codes, basis, zigzag = map(xp.asarray, (*tables, _BASIS, _ZIGZAG))
-    side = np.int32(2 if channels == 3 and subsampling == "420" else 1)
+    """For each image, the bytes that libjpeg-turbo gives with its accurate DCT, as Pillow uses it.
+
+    The host waits for the device three times: for the size of the codes, for that of the files, and for the files.
+    """
+    tables = _tables(backend, pixels.shape[1:], quality, subsampling)
+    side = np.int32(2 if pixels.shape[3] == 3 and subsampling == "420" else 1)
+    coefficients = _transform(backend, pixels, side, tables)
+    return _assemble(backend, _code(backend, pixels, side, coefficients, tables.codes), tables.header)
+
+
+class _Scans(NamedTuple):
+    """Each image's Huffman codes, starting on a 32-bit word, before any byte is stuffed."""
+
+    words: Array
+    firsts: Array  # each image's first word, and then the end
+    bits: Array  # each image's length
+    most_words: int
+
+
+def _transform(backend: Backend, pixels: Array, side: np.int32, tables: _Tables) -> Array:
+    """Quantised coefficients, as (images, blocks, 64)."""
+    count, height, width, channels = pixels.shape
     per_unit = np.int32(side * side + channels - 1)
     blocks = -(-height // (8 * int(side))) * -(-width // (8 * int(side))) * int(per_unit)
-    measure, write = np.int32(0), np.int32(1)
+    halfway, coefficients = (backend.xp.empty((count, blocks, 64), np.int16) for _ in range(2))
+    backend.launch(stages.transform_rows, count, 8 * blocks, pixels, side, tables.basis, halfway)
+    lookups = tables.basis, tables.zigzag, tables.steps
+    backend.launch(stages.transform_columns, count, 8 * blocks, halfway, per_unit, side, *lookups, coefficients)
+    return coefficients
 
-    halfway, coefficients = (xp.empty((count, blocks, 64), np.int16) for _ in range(2))
-    backend.launch(stages.transform_rows, count, 8 * blocks, pixels, side, basis, halfway)
-    backend.launch(
-        stages.transform_columns, count, 8 * blocks, halfway, per_unit, side, basis, zigzag, steps, coefficients
-    )
 
-    coding, bits = (pixels, side, coefficients, codes), xp.empty((count, blocks), np.int64)
-    backend.launch(
-        stages.code_blocks, count, blocks, *coding, bits, xp.empty(1, np.uint32), xp.empty(1, np.int64), measure
-    )
-    bits = xp.cumsum(bits, axis=1)
-    sizes = (backend.to_host(xp.ascontiguousarray(bits[:, -1])) + 7) // 8
-    word_starts = offsets((sizes + 3) // 4)
-    words, firsts = xp.zeros(int(word_starts[-1]), np.uint32), xp.asarray(word_starts)
-    backend.launch(stages.code_blocks, count, blocks, *coding, bits, words, firsts, write)
+def _code(backend: Backend, pixels: Array, side: np.int32, coefficients: Array, codes: Array) -> _Scans:
+    xp, (count, blocks, _) = backend.xp, coefficients.shape
+    coding, ends = (pixels, side, coefficients, codes), xp.empty((count, blocks), np.int64)
+    unused = xp.empty(1, np.uint32), xp.empty(1, np.int64)
+    backend.launch(stages.code_blocks, count, blocks, *coding, ends, *unused, _MEASURE)
+    ends = xp.cumsum(ends, axis=1)
+    bits = xp.ascontiguousarray(ends[:, -1])
+    lengths = (backend.to_host(bits) + 31) // 32
+    words, firsts = xp.zeros(int(lengths.sum()), np.uint32), xp.asarray(offsets(lengths))
+    backend.launch(stages.code_blocks, count, blocks, *coding, ends, words, firsts, _WRITE)
+    return _Scans(words, firsts, bits, int(lengths.max()))
 
-    stuffing, lanes = (words, firsts, xp.asarray(sizes)), (int(sizes.max()) + 3) // 4
-    ends = xp.empty(len(words), np.int64)
-    backend.launch(stages.stuff_words, count, lanes, *stuffing, ends, xp.empty(1, np.uint8), firsts, measure)
+
+def _assemble(backend: Backend, scans: _Scans, header: Array) -> Blobs:
+    xp, count, (words, firsts, bits, lanes) = backend.xp, len(scans.bits), scans
+    ends, starts = xp.empty(len(words), np.int64), xp.empty(count + 1, np.int64)
+    out = xp.empty(8 * len(words) + count * (len(header) + 2), np.uint8)  # enough if every byte is stuffed
+    backend.launch(stages.stuff_words, count, lanes, words, firsts, bits, header, ends, out, _MEASURE)
     ends = xp.cumsum(ends)
-    framing = (len(header) + 2) * np.arange(count + 1)
-    starts = framing + np.append(0, backend.to_host(ends[firsts[1:] - 1]))
-    out = xp.zeros(int(starts[-1]), np.uint8)
-    backend.launch(stages.stuff_words, count, lanes, *stuffing, ends, out, xp.asarray(framing + len(header)), write)
-    backend.launch(stages.frame_scans, count, len(header), header, xp.asarray(starts), out)
-    return Blobs(backend.to_host(out), starts)
+    backend.launch(stages.stuff_words, count, lanes, words, firsts, bits, header, ends, out, _WRITE)
+    backend.launch(stages.frame_scans, count, len(header), header, firsts, ends, out, starts)
+    starts = backend.to_host(starts)
+    return Blobs(backend.to_host(out[: int(starts[-1])]), starts)

@@ -83,28 +83,39 @@ def code_blocks(
                 _put(words, end, (1 << i32(-end & 7)) - 1, i32(-end & 7), write)
 
 
-def stuff_words(words: Array, firsts: Array, sizes: Array, ends: Array, out: Array, shifts: Array, write: int) -> None:
-    """Every 0xFF gets a zero after it. Run twice, as `code_blocks` is."""
-    for n in range(first_item(), len(sizes), item_step()):
+def stuff_words(words: Array, firsts: Array, bits: Array, header: Array, ends: Array, out: Array, write: int) -> None:
+    """Each scan into its place in `out`, with a zero after every 0xFF. Run twice, as `code_blocks` is."""
+    for n in range(first_item(), len(bits), item_step()):
         for lane in range(first_lane(), i32(firsts[n + 1] - firsts[n]), lane_step()):
             word, at = firsts[n] + lane, i64(0)
             if write != 0:
-                at = shifts[n] + (ends[word - 1] if word > 0 else i64(0))
-            for k in range(i32(min(4, sizes[n] - 4 * lane))):
+                at = _bytes_before(header, ends, n, word) + i64(len(header))
+            for k in range(i32(min(4, ((bits[n] + 7) >> 3) - 4 * lane))):
                 byte = i32((i64(words[word]) >> (24 - 8 * k)) & 255)
                 if write != 0:
                     out[at] = u8(byte)
+                    if byte == 255:
+                        out[at + 1] = u8(0)
                 at += 2 if byte == 255 else 1
             if write == 0:
                 ends[word] = at
 
 
-def frame_scans(header: Array, starts: Array, out: Array) -> None:
+def frame_scans(header: Array, firsts: Array, ends: Array, out: Array, starts: Array) -> None:
+    """The header before each scan and the end marker after it. `starts` gets the files' offsets."""
     for n in range(first_item(), i32(len(starts)) - 1, item_step()):
+        start, stop = _bytes_before(header, ends, n, firsts[n]), _bytes_before(header, ends, n + 1, firsts[n + 1])
         for lane in range(first_lane(), i32(len(header)), lane_step()):
-            out[starts[n] + lane] = header[lane]
+            out[start + lane] = header[lane]
             if lane < 2:
-                out[starts[n + 1] - 2 + lane] = u8(0xFF if lane == 0 else 0xD9)
+                out[stop - 2 + lane] = u8(0xFF if lane == 0 else 0xD9)
+                starts[n + lane] = start if lane == 0 else stop  # neighbours write one value
+
+
+@portable
+def _bytes_before(header: Array, ends: Array, files: int, word: int) -> int:
+    """The stuffed bytes of all words before `word`, and the headers and end markers of that many `files`."""
+    return i64(files) * (i64(len(header)) + 2) + (ends[word - 1] if word > 0 else i64(0))
 
 
 @portable
