@@ -3,7 +3,7 @@
 import click
 
 from augpipe import __version__
-from augpipe.cli import datasets, policies
+from augpipe.cli import datasets, doctor, policies
 from augpipe.cli.framework import Program
 
 
@@ -13,5 +13,5 @@ def main() -> None:
     """Search an augmentation policy, apply it with DALI, write WebDataset shards."""
 
 
-for _command in (*datasets.COMMANDS, *policies.COMMANDS):
+for _command in (*datasets.COMMANDS, *policies.COMMANDS, doctor.doctor):
     main.add_command(_command)

@@ -1,27 +1,19 @@
 """The check before a GPU's first shard or batch: a few made-up images go through all that a job does."""
 
-import io
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
 import numpy as np
-from PIL import Image
 
 from augpipe.blobs import Blobs
 from augpipe.codecs.encoding import Encoding
 from augpipe.concurrency import ThreadPool
 from augpipe.gpu.comparison import EXACT, MismatchError, Selection, render_compared
 from augpipe.gpu.decoder_in_use import ON_HOST, decoder_in_use
+from augpipe.gpu.made_up import encoded, indexed, made_up_photo
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU, GpuError, unusable
 from augpipe.policy import Policy
 from augpipe.policy.ops import OPS
 from augpipe.policy.policy import Step
 from augpipe.render import Copy, Recipe
-from augpipe.sources import Index, ReadOptions, find_source, open_dataset
-from augpipe.storage import open_store
 
 REPORT_IT = "Please report this, with the output of `augpipe doctor --json`."
 
@@ -55,33 +47,6 @@ def every_op() -> Policy:
     """Each op, at a strength that shows, followed by the next one."""
     steps = [Step(op.name, 1.0, op.at_level(0.7)) for op in OPS.values()]
     return Policy(tuple(zip(steps, steps[1:] + steps[:1])), "every op")
-
-
-def made_up_photo(seed: int, height: int, width: int) -> Image.Image:
-    """Gradients with grain, and the sharp edges of colour at which decoders differ most."""
-    random = np.random.default_rng(seed)
-    smooth, blocks = (
-        np.asarray(Image.fromarray(random.integers(15, 110, (5, 7, 3), np.uint8)).resize((width, height), how))
-        for how in (Image.Resampling.BICUBIC, Image.Resampling.NEAREST)
-    )
-    return Image.fromarray(smooth + blocks + random.integers(0, 12, smooth.shape, np.uint8))
-
-
-def encoded(image: Image.Image, format: str = "JPEG", **settings: object) -> bytes:
-    image.save(file := io.BytesIO(), format, **settings)
-    return file.getvalue()
-
-
-@contextmanager
-def indexed(files: dict[str, bytes]) -> Iterator[Index]:
-    """The files as a source, in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="augpipe-check-") as folder:
-        (images := Path(folder, "images")).mkdir()
-        for name, content in files.items():
-            (images / name).write_bytes(content)
-        with (cache := open_store(Path(folder, "cache"))).writing("check"):
-            dataset = open_dataset(find_source(images), cache, ReadOptions())
-        yield dataset.train
 
 
 def _compare_with_cpu(backend: Backend) -> None:
