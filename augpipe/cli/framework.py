@@ -1,10 +1,13 @@
 """What all commands share: options made from `augpipe.options`, messages, exit statuses, tables."""
 
+import io
 import json
 import logging
+import os
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -20,6 +23,14 @@ sources_argument = click.argument("source", nargs=-1, required=True)
 
 
 class Program(click.Group):
+    """The group of commands. It sends the log to stderr, and turns failures into messages and exit statuses."""
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> Any:  # type: ignore[override]
+        if args is None:  # the process is ours
+            _leave_ascii()
+            sys.excepthook = _show_crash
+        return super().main(args, *rest, **settings)
+
     def invoke(self, context: click.Context) -> Any:
         log = logging.getLogger("augpipe")
         log.handlers, log.propagate = [_ToStderr()], False
@@ -28,6 +39,9 @@ class Program(click.Group):
         try:
             return super().invoke(context)
         except BrokenPipeError:
+            raise
+        except click.UsageError as error:  # it may quote an argument
+            error.message = printable(error.message)
             raise
         except (AugpipeError, OSError, MemoryError) as error:
             failure = click.ClickException(printable(str(error)) or "Out of memory. Lower --threads or --batch-size.")
@@ -42,7 +56,22 @@ class Program(click.Group):
         return list(self.commands)
 
 
+def _leave_ascii() -> None:
+    """Where Python was made to take names and arguments for ASCII, start again in its UTF-8 mode."""
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for any other narrow encoding
+
+
+def _show_crash(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+    """People paste tracebacks into bug reports."""
+    print(printable("".join(traceback.format_exception(kind, error, trace))), end="", file=sys.stderr)
+
+
 class _ToStderr(logging.Handler):
+    """Prints log messages as they are."""
+
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(record.getMessage()), file=sys.stderr)  # as it is now: a progress bar replaces it
 
@@ -83,8 +112,10 @@ def command_with(options_class: str, name: str | None = None) -> Callable[[Calla
 
 
 def printable(text: str) -> str:
-    """File names may hold a terminal's escape codes."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], readable(text))
+    """File names may hold a terminal's escape codes, and URLs may hold credentials."""
+    from augpipe.storage.addresses import redact
+
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], redact(readable(text)))
 
 
 def say(text: str) -> None:
