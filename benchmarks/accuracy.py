@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 import augpipe
+from augpipe.options.search import PAPER_OPS
 from augpipe.policy import OPS, Policy
-from augpipe.policy.ops import PAPER_OPS
 from augpipe.search.dosing import Dose
 from augpipe.search.matched import draw_candidates
 from augpipe.search.safety import Point, Sweep, rays
@@ -69,7 +69,7 @@ def random_policy(searched):
     """What the search would make if it took every magnitude for safe and scored nothing, firing as often."""
     settings = searched.about["settings"]
     dose = Dose(settings["probability"], settings["cutout"], OPS["Cutout"].wide[1])
-    sweeps = [Sweep(op, [Point(ray[-1], 0, True) for ray in rays(op)]) for op in PAPER_OPS[:-1]]
+    sweeps = [Sweep(op, [Point(ray[-1], 0, True) for ray in rays(op)]) for op in map(OPS.get, PAPER_OPS)]
     return Policy(tuple(dose.given_to(draw_candidates(sweeps, 1500, 2, np.random.default_rng(0)))), "random")
 
 

@@ -53,7 +53,7 @@ def _pillow(items, folder, policy, copies, paired):
                 view = image.resize((224, 224), Image.Resampling.BILINEAR, _random_box(*image.size)) if photo else image
                 for op, p, value in random.choice(policy.sub_policies):
                     if random.random() < p:
-                        view = _op(view, op, -value if OPS[op].geometric and random.random() < 0.5 else value)
+                        view = _op(view, op, -value if OPS[op].signed and random.random() < 0.5 else value)
                 partner, previous[copy] = previous[copy], view
                 if copy < paired and partner:
                     view = Image.blend(view, partner, 0.5)
@@ -80,7 +80,7 @@ def _op(image, op, value):
         return getattr(ImageEnhance, op)(image).enhance(value)
     if op == "Rotate":
         return image.rotate(value)
-    if OPS[op].geometric:
+    if OPS[op].signed:
         matrix = [1, 0, 0, 0, 1, 0]
         matrix[{"ShearX": 1, "TranslateX": 2, "ShearY": 3, "TranslateY": 5}[op]] = value * (
             image.width if "Translate" in op else 1

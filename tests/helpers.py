@@ -1,5 +1,6 @@
 """Test images, and reading outputs without augpipe's own code."""
 
+import colorsys
 import hashlib
 import io
 import json
@@ -113,8 +114,8 @@ def wait_for(condition, seconds=120):
     return result
 
 
-def pillow_op(image, op, value, place=(0.5, 0.5), partner=None):
-    """The definition of each op."""
+def pillow_op(image, op, value, place=(0.5, 0.5), partner=None, fill=(0, 0, 0)):
+    """The definition of each op but GaussianNoise: Pillow's, or else SciPy's, colorsys's or a formula."""
     w, h = image.size
     affine = {
         "ShearX": lambda: (1, value, 0, 0, 1, 0),
@@ -125,22 +126,44 @@ def pillow_op(image, op, value, place=(0.5, 0.5), partner=None):
         "TranslateYAbs": lambda: (1, 0, 0, 0, 1, value),
     }
     if op in affine:
-        return image.transform(image.size, Image.Transform.AFFINE, affine[op]())
+        return image.transform(image.size, Image.Transform.AFFINE, affine[op](), fillcolor=fill)
     if hasattr(ImageEnhance, op):
         return getattr(ImageEnhance, op)(image).enhance(value)
-    if op == "Cutout":
-        side, image = value * w, image.copy()
+    if op.startswith("Cutout"):
+        side, image = value * w if op == "Cutout" else value, image.copy()
         left, top = int(max(0, place[0] * w - side / 2)), int(max(0, place[1] * h - side / 2))
-        if side:
+        if side or op == "CutoutAbs":
             ImageDraw.Draw(image).rectangle((left, top, min(w, left + side), min(h, top + side)), (125, 123, 114))
         return image
     simple = {
-        "Rotate": lambda: image.rotate(value),
+        "Rotate": lambda: image.rotate(value, fillcolor=fill),
+        "Rotate90": lambda: image.rotate(90 * int(value), fillcolor=fill),
+        "HorizontalFlip": lambda: ImageOps.mirror(image),
+        "VerticalFlip": lambda: ImageOps.flip(image),
         "Solarize": lambda: ImageOps.solarize(image, value),
-        "Posterize": lambda: ImageOps.posterize(image, int(value)),
+        "SolarizeAdd": lambda: image.point(lambda level: level + int(value) * (level < 128)),
+        "Posterize": lambda: ImageOps.posterize(image, int(value)) if value >= 1 else Image.new("RGB", (w, h)),
+        "Gamma": lambda: image.point(lambda level: round(255 * (level / 255) ** value)),
+        "Hue": lambda: _turn_hue(image, value),
+        "GaussianBlur": lambda: _blur(image, value),
         "SamplePairing": lambda: Image.blend(image, partner, value),
     }
     return simple[op]() if op in simple else getattr(ImageOps, op.lower())(image)
+
+
+def _turn_hue(image, turns):
+    colours, places = np.unique(np.asarray(image).reshape(-1, 3), axis=0, return_inverse=True)
+    hsv = (colorsys.rgb_to_hsv(*colour) for colour in colours.tolist())
+    turned = np.rint([colorsys.hsv_to_rgb((hue + turns) % 1, *rest) for hue, *rest in hsv]).astype(np.uint8)
+    return Image.fromarray(turned[places].reshape(image.height, image.width, 3))
+
+
+def _blur(image, sigma):
+    from scipy.ndimage import gaussian_filter
+
+    return Image.fromarray(
+        np.rint(gaussian_filter(np.asarray(image, float), (sigma, sigma, 0), mode="nearest")).astype(np.uint8)
+    )
 
 
 def replay(image, ops):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from augpipe.kernels.pixels import filter_span, filter_weight
+from augpipe.kernels.pixels import fill_level, filter_span, filter_weight, mirrored
 from augpipe.kernels.portable import Array, compiled, f32, inlined, u64
 from augpipe.kernels.simd import add_weighted_quad, copy_bytes, rounding_quad, store_quad
-from augpipe.policy.crops import FLIP, HEIGHT, LEFT, SHIFT_X, SHIFT_Y, TOP, WIDTH
+from augpipe.policy.crops import FILL, FLIP, HEIGHT, LEFT, REFLECT, SHIFT_X, SHIFT_Y, TOP, WIDTH
 
 _BAND = 4  # rows filtered together, so that they share each column's weights
 
@@ -29,10 +29,16 @@ def crop(data: Array, layout: Array, rows: Array, out: Array) -> None:
 
 @compiled
 def _place(source: Array, pitch: int, view: Array, height: int, width: int, row: Array) -> None:
+    """Copies an image of the view's size into it, shifted and mirrored: first what the shift uncovers."""
     dx, dy = row[SHIFT_X], row[SHIFT_Y]
-    if dx or dy:
-        view[:] = 0
     first, end = max(0, -dx), min(width, width - dx)
+    for y in range(height if dx or dy else 0):
+        covered = 0 <= y + dy < height
+        for x in range((end if dx > 0 else 0) if covered else 0, (width if dx > 0 else first) if covered else width):
+            at = mirrored(y + dy, height) * pitch + mirrored(x + dx, width) * 3
+            to = (y * width + (width - 1 - x if row[FLIP] else x)) * 3
+            for k in range(3):
+                view[u64(to + k)] = source[u64(at + k)] if row[FILL] == REFLECT else fill_level(row[FILL], k)
     for y in range(max(0, -dy), min(height, height - dy)):
         start = (y + dy) * pitch + (first + dx) * 3
         if not row[FLIP]:

@@ -4,7 +4,9 @@ import numpy as np
 
 from augpipe.kernels import cuda_ops
 from augpipe.kernels.backend import Backend
+from augpipe.kernels.dispatch import FILTER, KIND
 from augpipe.kernels.images import Images
+from augpipe.kernels.pixels import FILTER_TAPS
 from augpipe.kernels.portable import Array
 
 
@@ -19,17 +21,21 @@ class GridBackend(Backend):
         xp, count, pixels = self.xp, len(rows), _most_pixels(images)
         if not rows.shape[1]:
             rows = np.zeros((count, 1, rows.shape[2]))
-        slots = rows.shape[1]
+        slots, has_filter = rows.shape[1], (rows[..., KIND] == FILTER).any(0)
         layout, out_layout, rows, originals = map(xp.asarray, (images.layout, out.layout, rows, originals))
-        data, tables = images.data, xp.empty(768 * count, np.uint8)
+        data, partners = images.data, (images.data, originals)
+        tables, weights = xp.empty(768 * count, np.uint8), xp.empty(FILTER_TAPS * count, np.float32)
+        across = xp.empty(len(out.data) if has_filter.any() else 1, np.uint8)
         for slot in range(slots):
-            step = rows, np.int32(slot)
+            step = layout, rows, np.int32(slot)
             totals = xp.zeros(768 * count, np.int32), xp.zeros(count, np.uint64)
             target = out.data if slot == slots - 1 else xp.empty_like(out.data)
-            self.launch(cuda_ops.count, count, min(pixels, cuda_ops.COUNTING_LANES), data, layout, *step, *totals)
-            self.launch(cuda_ops.tabulate, count, 3, layout, *step, *totals, tables)
-            partners = images.data, originals
-            self.launch(cuda_ops.apply_slot, count, pixels, data, layout, *step, tables, *partners, target, out_layout)
+            self.launch(cuda_ops.count, count, min(pixels, cuda_ops.COUNTING_LANES), data, *step, *totals)
+            self.launch(cuda_ops.tabulate, count, 3, *step, *totals, tables, weights)
+            if has_filter[slot]:
+                self.launch(cuda_ops.filter_across, count, pixels, data, *step, weights, across, out_layout)
+            prepared = tables, weights, across
+            self.launch(cuda_ops.apply_slot, count, pixels, data, *step, *prepared, *partners, target, out_layout)
             data, layout = target, out_layout
 
     def _mix(self, images: Images, rows: np.ndarray, originals: np.ndarray, out: Images) -> None:

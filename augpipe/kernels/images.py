@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augpipe.blobs import offsets
-from augpipe.kernels.portable import Array
+from augpipe.kernels.portable import Array, compiled
 
 
 class Images(NamedTuple):
+    """RGB images of any sizes: their levels in one array, and where each lies in it."""
+
     data: Array  # flat uint8
     layout: np.ndarray  # on the host: rows of (offset, height, width)
 
     @classmethod
     def dense(cls, pixels: Array) -> "Images":
         """From an array of (images, height, width, 3)."""
-        return cls(pixels.ravel(), packed(np.tile(pixels.shape[1:3], (len(pixels), 1)))[0])
+        return cls(pixels.ravel(), packed(np.full((len(pixels), 2), pixels.shape[1:3]))[0])
 
     @property
     def shapes(self) -> np.ndarray:
@@ -32,7 +33,11 @@ class Images(NamedTuple):
         return [self.data[at : at + h * w * 3].reshape(h, w, 3) for at, h, w in self.layout.tolist()]
 
 
+@compiled
 def packed(shapes: np.ndarray) -> tuple[np.ndarray, int]:
-    """The layout of images that lie end to end, and their total size."""
-    starts = offsets(shapes.prod(1) * 3)
-    return np.column_stack([starts[:-1], shapes]), int(starts[-1])
+    """The layout of images that lie end to end, and their total size. Compiled, as one small image waits for it."""
+    layout, size = np.empty((len(shapes), 3), np.int64), 0
+    for n in range(len(shapes)):
+        layout[n, 0], layout[n, 1], layout[n, 2] = size, shapes[n, 0], shapes[n, 1]
+        size += shapes[n, 0] * shapes[n, 1] * 3
+    return layout, size

@@ -1,13 +1,15 @@
-"""The arithmetic of every op, once for both devices. It rounds where Pillow rounds."""
+"""The arithmetic that the loops of both devices share."""
 
-from augpipe.kernels.portable import Array, f32, f64, i32, i64, portable, u8
-from augpipe.policy.draws import WARP_BITS
-from augpipe.policy.ops import AUTOCONTRAST, INVERT, POSTERIZE, SOLARIZE
+from augpipe.kernels.dispatch import FILTER, functions, switch
+from augpipe.kernels.portable import Array, f32, f64, i32, portable, u32, with_callees
+from augpipe.policy import arithmetic
+from augpipe.policy.op import FAINTEST_TAP
 
+WARP_BITS = 16  # Pillow warps in 16.16 fixed point; the same arithmetic picks the same pixels
+FILTER_TAPS = 64  # the most on one side, with the centre
 
-@portable
-def blend(start: int, end: int, share: float) -> int:
-    return i32(min(max(f32(start) + share * (f32(end) - f32(start)), f32(0)), f32(255)))
+luma, rounded = with_callees(arithmetic.luma), with_callees(arithmetic.rounded)
+_tap_weight = switch("tap_weight", functions(FILTER), "distance, value", "value")
 
 
 @portable
@@ -16,56 +18,14 @@ def average(a: int, b: int) -> int:
 
 
 @portable
-def luma(red: int, green: int, blue: int) -> int:
-    return i32((i32(red) * 19595 + i32(green) * 38470 + i32(blue) * 7471 + 32768) >> 16)
-
-
-@portable
 def mean_level(total: int, pixels: int) -> int:
     return i32(f64(total) / f64(pixels) + f64(0.5))
 
 
 @portable
-def tone(op: int, level: int, value: float, mean: int) -> int:
-    """The ops that map each level on its own. Brightness is Contrast about a mean of zero."""
-    if op == INVERT:
-        return i32(255 - i32(level))
-    if op == SOLARIZE:
-        return i32(255 - i32(level)) if i32(level) >= i32(value) else i32(level)
-    if op == POSTERIZE:
-        return i32(i32(level) & (0xFF00 >> i32(value)))
-    return blend(mean, level, value)
-
-
-@portable
-def fill_table(op: int, counts: Array, table: Array, at: int) -> None:
-    """AutoContrast's or Equalize's look-up table for one channel, from its histogram at `counts[at:]`."""
-    lowest, highest, total = 255, 0, i64(0)
-    for level in range(256):
-        if counts[at + level] > 0:
-            lowest = min(lowest, level)
-            highest = level
-            total += i64(counts[at + level])
-    step = (total - i64(counts[at + highest])) // 255
-    below = step // 2
-    scale = f64(255) / f64(max(highest - lowest, 1))
-    for level in range(256):
-        mapped = i64(level)
-        if op == AUTOCONTRAST:
-            if highest > lowest:
-                mapped = i64(f64(level) * scale - f64(lowest) * scale)
-        elif step > 0:
-            mapped = below // step
-            below += i64(counts[at + level])
-        table[at + level] = u8(min(max(mapped, 0), 255))
-
-
-@portable
-def warp_map(rows: Array, n: int, slot: int, y: int) -> tuple[int, int, int, int]:
-    """The source column and row of the first pixel of row `y`, and their steps along it, in fixed point."""
-    column = i32(rows[n, slot, 2] * f64(y) + rows[n, slot, 3])
-    row = i32(rows[n, slot, 5] * f64(y) + rows[n, slot, 6])
-    return column, row, i32(rows[n, slot, 1]), i32(rows[n, slot, 4])
+def warp_start(per_row: float, origin: float, y: int) -> int:
+    """One fixed-point coordinate of the source of the first pixel in row `y`."""
+    return i32(per_row * f64(y) + origin)
 
 
 @portable
@@ -76,14 +36,56 @@ def warp_source(column: int, row: int, height: int, width: int) -> int:
 
 
 @portable
-def sharpen(centre: int, neighbourhood: int, factor: float) -> int:
-    """`neighbourhood` sums all nine values; Pillow's SMOOTH counts the centre five times."""
-    return blend(i32(f32(i32(neighbourhood) + 4 * i32(centre) + 6) * f32(1 / 13) + f32(0.01)), centre, factor)
+def mirror_source(column: int, row: int, height: int, width: int) -> int:
+    """As `warp_source`, in an image that is mirrored at its edges."""
+    return i32((mirrored(i32(row) >> WARP_BITS, height) * width + mirrored(i32(column) >> WARP_BITS, width)) * 3)
 
 
 @portable
-def cutout_fill(channel: int) -> int:
+def mirrored(position: int, size: int) -> int:
+    """What lies at `position` when the edges are mirrors: c b a | a b c | c b a."""
+    place = i32(position if position >= 0 else -1 - position)
+    place = i32(place % (2 * size)) if place >= 2 * size else place
+    return i32(min(place, 2 * size - 1 - place))
+
+
+@portable
+def fill_level(fill: int, channel: int) -> int:
+    """From `fill_code`'s number for a colour."""
+    return i32((fill >> (8 * channel)) & 255)
+
+
+@portable
+def box_level(channel: int) -> int:
+    """Fast AutoAugment's grey, which is the mean of CIFAR-10."""
     return 125 if channel == 0 else 123 if channel == 1 else 114
+
+
+@portable
+def standard_normal(seed: int, index: int) -> float:
+    """The same on both devices: the four bytes of a hash add up to nearly a bell, and a polynomial mends its tails."""
+    bits = u32(u32(seed) + u32(index) * u32(0x61C88647))
+    bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x21F0AAAD))
+    bits = u32(u32(bits ^ (bits >> u32(15))) * u32(0x735A2D97))
+    bits = u32(bits ^ (bits >> u32(15)))
+    pairs = u32((bits & u32(0xFF00FF)) + ((bits >> u32(8)) & u32(0xFF00FF)))
+    x = f32(i32(i32(pairs & u32(0xFFFF)) + i32(pairs >> u32(16)) - 510)) * f32(1 / 510)
+    return x * (f32(3.30857) + x * x * (f32(0.68493) + x * x * (f32(-0.99402) + x * x * f32(1.85045))))
+
+
+@portable
+def fill_weights(code: int, value: float, weights: Array, at: int) -> int:
+    """A filter op's weight at each distance, adding up to 1 over both sides. Returns the greatest distance."""
+    reach, total = 0, f32(-1)
+    for distance in range(FILTER_TAPS):
+        weight = f32(_tap_weight(code, i32(distance), value))
+        weights[at + distance] = weight if weight >= f32(FAINTEST_TAP) else f32(0)
+        if weight >= f32(FAINTEST_TAP):
+            reach = distance
+            total += f32(2) * weight
+    for distance in range(reach + 1):
+        weights[at + distance] /= total
+    return i32(reach)
 
 
 @portable

@@ -1,11 +1,15 @@
 """Functions in the subset of Python that both Numba and `cupyx.jit` compile.
 
 The subset: scalars, tuples and array elements; `for` over `range`; no `break` or `continue`;
-a variable keeps its first type. A grid kernel loops from `first_item()` by `item_step()` and from
-`first_lane()` by `lane_step()`: on the CPU that is every index, on CUDA one thread's share.
+a variable keeps its first type.
+
+A grid kernel has two loops. The outer one is over items, such as images, from `first_item()` by `item_step()`. The
+inner one is over an item's lanes (its parallel parts, such as pixels), from `first_lane()` by `lane_step()`. On the CPU
+they visit every index; on CUDA, one thread's share.
 """
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeAlias, TypeVar
 
 import numba
@@ -35,8 +39,19 @@ def inlined(function: F) -> F:
 
 
 def portable(function: F) -> F:
+    """A helper for both devices."""
     PORTABLE.add(function)
     return inlined(function)
+
+
+def with_callees(function: F) -> F:
+    """`portable`, for a plain function and those that it calls. Ops are plain, so that policies load without Numba."""
+    if function not in PORTABLE:
+        portable(function)
+        for name in function.__code__.co_names:
+            if isinstance(callee := function.__globals__.get(name), FunctionType):
+                with_callees(callee)
+    return function
 
 
 def compiled(function: F) -> F:

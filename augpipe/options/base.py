@@ -5,11 +5,11 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError
 
-from augpipe import limits
+from augpipe import colours, limits
 from augpipe.errors import UsageError, suggest
 from augpipe.policy import Policy
 from augpipe.text import read_text
@@ -28,12 +28,8 @@ def _size(value: Any) -> Any:
     return (value, value) if isinstance(value, int | float) else value
 
 
-def _colour(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    from PIL import ImageColor
-
-    return value.split(",") if re.fullmatch(r"[\d, ]+", value) else ImageColor.getrgb(value)[:3]
+def _span(value: Any) -> Any:
+    return re.split(r"\s*[:,]\s*", value.strip()) if isinstance(value, str) else value
 
 
 def _items(value: Any) -> Any:
@@ -55,10 +51,12 @@ def _word(value: Any) -> Any:
 
 Word = BeforeValidator(_word)
 Side = Annotated[int, Field(ge=1, le=limits.OUTPUT_SIDE)]
-Level = Annotated[int, Field(ge=0, le=255)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
 Triple = Annotated[tuple[float, float, float], BeforeValidator(_items)]
-Colour = Annotated[tuple[Level, Level, Level], BeforeValidator(_colour)]
+Colour = Annotated[colours.Colour, BeforeValidator(colours.parse_colour)]
+Fill = Annotated[colours.Fill, BeforeValidator(colours.parse_fill)]
+Shares = Annotated[tuple[Share, Share], BeforeValidator(_span)]
 Items = Annotated[list[str], BeforeValidator(_items)]
 PathText = Annotated[str, BeforeValidator(_path)]
 Paths = Annotated[str | list[str], BeforeValidator(_path)]
@@ -91,7 +89,7 @@ class Options(BaseModel):
                 f"Options: {', '.join(cls.model_fields)}."
             )
         for name, value in values.items():
-            if isinstance(value, bool) and cls.model_fields[name].annotation not in (bool, bool | None):
+            if isinstance(value, bool) and not _takes_bool(cls.model_fields[name].annotation):
                 raise UsageError(f"{spelled(name)} takes a value, not {str(value).lower()}.")
         try:
             return cls(**values)
@@ -110,6 +108,10 @@ class Options(BaseModel):
 
 
 _PATH_OPTIONS: Sequence[str] = ("policy", "labels", "classes", "validation", "test")
+
+
+def _takes_bool(annotation: Any) -> bool:
+    return annotation is bool or any(map(_takes_bool, get_args(annotation)))
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -6,6 +6,12 @@ from augpipe import limits
 from augpipe.options.base import RAY_ADDRESS, Items, PathText, Size, Triple, Word, option
 from augpipe.options.sources import SourceOptions
 
+# Fast AutoAugment's, without SamplePairing.
+PAPER_OPS = (
+    *("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "AutoContrast", "Invert", "Equalize"),
+    *("Solarize", "Posterize", "Contrast", "Color", "Brightness", "Sharpness", "Cutout"),
+)
+
 
 class ModelOptions(SourceOptions):
     model: Any = option(
@@ -24,7 +30,7 @@ class ModelOptions(SourceOptions):
 
 class SearchOptions(ModelOptions):
     method: Annotated[Literal["matched", "paper"], Word] = option("matched", "matched|paper", "See docs/search.md.")
-    ops: Items | None = option(None, "A,B,...", "Ops to search. Default: all but SamplePairing.")
+    ops: Items | None = option(None, "A,B,...", "Ops to search. Default: the paper's, without SamplePairing.")
     length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
     candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
     keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)

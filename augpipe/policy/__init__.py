@@ -1,7 +1,9 @@
-"""What to do to an image: ops, policies, their files, and every random draw."""
+"""What to do to an image: ops, policies and their files, crops, partners, and the randomness that they share."""
 
-from augpipe.policy.ops import OPS, Op
-from augpipe.policy.policy import Policy, PolicyLike, Step
+from augpipe.policy.op import Op
+from augpipe.policy.ops import OPS
+from augpipe.policy.policy import Policy, PolicyLike
 from augpipe.policy.schedule import Schedule
+from augpipe.policy.steps import Step
 
 __all__ = ["OPS", "Op", "Policy", "PolicyLike", "Schedule", "Step"]

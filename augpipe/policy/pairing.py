@@ -11,10 +11,10 @@ Partner = Literal["any", "other-class", "next-class"]
 
 
 class Partners:
-    """Finds partners for the samples of a labelled set."""
+    """Finds partners for the samples of a labelled set. Samples with one number in `originals` are one image."""
 
-    def __init__(self, rule: Partner, labels: np.ndarray) -> None:
-        self._rule, self._labels = rule, labels
+    def __init__(self, rule: Partner, labels: np.ndarray, originals: np.ndarray | None = None) -> None:
+        self._rule, self._labels, self._originals = rule, labels, originals
         if len(labels) < 2:
             raise UsageError("SamplePairing needs at least two images.")
         if rule != "any":
@@ -31,7 +31,9 @@ class Partners:
         return self.differ(samples, others)
 
     def differ(self, samples: np.ndarray, others: np.ndarray | int) -> np.ndarray:
-        return samples != others if self._rule == "any" else self._labels[samples] != self._labels[others]
+        """Whether they are of different classes or, under the rule "any", different images."""
+        kinds = self._originals if self._rule == "any" else self._labels
+        return samples != others if kinds is None else kinds[samples] != kinds[others]
 
     def anywhere(self, samples: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """An allowed partner for each sample, from the whole set."""

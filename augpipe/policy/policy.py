@@ -4,44 +4,48 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+from augpipe.errors import UsageError
+from augpipe.policy import files
+from augpipe.policy.steps import Step as Step
+from augpipe.policy.steps import SubPolicy, checked, shown
 
 FORMAT = 1
 
 
-class Step(NamedTuple):
-    op: str
-    p: float = 1.0
-    value: float | None = None
-
-    def __str__(self) -> str:
-        return self.op if self.value is None else f"{self.op}({self.value:.4g})"
-
-
-SubPolicy = tuple[Step, ...]
-
-
 @dataclass(frozen=True)
 class Policy:
+    """A list of sub-policies. Each image gets one, and each `Step` in it fires with its own probability.
+
+    `Policy([[Step("Rotate", 0.5, 20), Step("Invert", 0.1)], []])` builds one, checked as a file would be;
+    `Policy.load` finds a built-in or a file. `about` says how a searched one was made.
+    """
+
     sub_policies: tuple[SubPolicy, ...]
     name: str = field(default="", compare=False)
-    about: dict[str, Any] = field(default_factory=dict, compare=False)  # how it was made
+    about: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sub_policies", checked(self.sub_policies, self.name or "Policy"))
 
     @staticmethod
     def load(policy: "PolicyLike", side: int = 224) -> "Policy":
         """A built-in by name, or a JSON file. `side`, the images' size, settles what "default" means."""
-        from augpipe.policy import files
-
-        return policy if isinstance(policy, Policy) else files.load(policy, side)
+        return policy if isinstance(policy, Policy) else Policy.from_json(*files.find(policy, side))
 
     @staticmethod
     def from_json(document: Any, name: str = "policy") -> "Policy":
         """From parsed JSON, in augpipe's form or the official Fast AutoAugment one."""
-        from augpipe.policy import files
-
-        return files.parse(document, name)
+        if not isinstance(document, dict):
+            return Policy(document, name)
+        if document.get("format", FORMAT) not in (FORMAT, str(FORMAT)):
+            raise UsageError(f"{name}: format is {shown(document['format'])}; this version of augpipe reads {FORMAT}.")
+        about = document["about"] if isinstance(document.get("about"), dict) else {}
+        return Policy(document.get("sub_policies", ()), name, about)
 
     def to_json(self) -> dict[str, Any]:
+        """The document that `save` writes and `from_json` reads."""
         sub_policies = [
             [{key: value for key, value in step._asdict().items() if value is not None} for step in steps]
             for steps in self.sub_policies
@@ -56,6 +60,7 @@ class Policy:
         Path(path).write_text(f'{{\n{head} "sub_policies": [\n{rows}\n ]\n}}\n')
 
     def uses(self, op: str) -> bool:
+        """Whether that op ever fires."""
         return any(step.op == op and step.p > 0 for steps in self.sub_policies for step in steps)
 
     def frequencies(self) -> dict[str, float]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import product
 
-from augpipe.policy.policy import Step, SubPolicy
+from augpipe.policy.steps import Step, SubPolicy
 
 # The tables of Cubuk et al. 2019: op, probability, level from 0 to 9.
 _AUTOAUGMENT = {

@@ -1,6 +1,7 @@
 """Counter-based randomness: a value depends on what it is for, never on when it was asked for."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,17 +11,19 @@ _FEISTEL_ROUNDS = 8
 
 
 class Purpose(IntEnum):
+    """What a number is drawn for, so that one key gives unrelated numbers to each use."""
+
     ORDER = 1
     CROP = 2
     POLICY = 3
     PARTNER = 4
-    GUEST = 5
+    EXTRA_PARTNER = 5
     PATCH = 6
     BLEND = 7
     EPOCH = 8
 
 
-def _scramble(x: np.ndarray) -> np.ndarray:
+def _scramble(x: Any) -> Any:
     """SplitMix64's output function."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -31,14 +34,23 @@ def key(*parts: ArrayLike) -> np.ndarray:
     """One 64-bit key for each combination of the parts, which broadcast."""
     state = np.zeros(1, np.uint64)
     for part in parts:
-        state = _scramble((state ^ np.asarray(part).astype(np.uint64)) + _GOLDEN)
+        state = extended(state, np.asarray(part).astype(np.uint64))
     return state
+
+
+def extended(state: Any, part: Any) -> Any:
+    """A key with one more part."""
+    return _scramble((state ^ part) + _GOLDEN)
 
 
 def uniform(keys: np.ndarray, purpose: Purpose, count: int) -> np.ndarray:
     """`count` numbers in [0, 1) for each key, along a new last axis."""
-    bits = _scramble(key(purpose, keys)[..., None] + _GOLDEN * np.arange(1, count + 1, dtype=np.uint64))
-    return (bits >> np.uint64(11)) * 2.0**-53
+    return nth_uniform(key(purpose, keys)[..., None], np.arange(count, dtype=np.uint64))
+
+
+def nth_uniform(state: Any, number: Any) -> Any:
+    """That one of the numbers that `uniform` takes from `key(purpose, keys)`. Compiled loops call it on scalars."""
+    return (_scramble(state + _GOLDEN * (number + np.uint64(1))) >> np.uint64(11)) * 2.0**-53
 
 
 def below(draw: np.ndarray, bound: ArrayLike) -> np.ndarray:

@@ -38,6 +38,11 @@ class Schedule:
         return sum(self.is_paired(earlier, epochs) == kind for earlier in range(epoch))
 
 
+def paired_copies(copies: int, share: float) -> int:
+    """How many of the stored copies are paired. Halves round up."""
+    return int(copies * share + 0.5)
+
+
 def _length(length: float, total: int) -> int:
     # At least one, so that a short training still ends on plain images.
     return max(1, round(length * total)) if 0 < length < 1 else int(length)

@@ -5,29 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augpipe import limits
-from augpipe.codecs.host_decode import upright_shape
-from augpipe.errors import UsageError
+from augpipe.colours import Fill
 from augpipe.options import ImageOptions
 from augpipe.policy import Policy
-from augpipe.policy.crops import Crop
+from augpipe.policy.crops import BLACK, USUAL_SCALE, Crop, Scale
 from augpipe.policy.pairing import Partner
+from augpipe.render.survey import Survey, survey
 from augpipe.sources import Index
-from augpipe.spacing import evenly_spaced
 
-_USUAL_SIZE = (224, 224)
-_FEWEST_PROBES, _PROBES = 64, 2048
-_PROBE_BYTES = 2 << 30
+USUAL_SIZE = (224, 224)
+LARGEST_KEPT_SIDE = 512  # images that share a larger size are camera frames, not prepared inputs of a model
 _WINDOW_BYTES = 5 << 20
 
 
 class Copy(NamedTuple):
+    """One augmented version of every sample."""
+
     number: int
     paired: bool = False
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The image options, with every default settled."""
+
     policy: Policy
     size: tuple[int, int]
     crop: Crop
@@ -37,24 +38,35 @@ class Recipe:
     grey: bool = False
     background: tuple[int, int, int] = (255, 255, 255)
     seed: int = 0
+    fill: Fill = BLACK
+    crop_scale: Scale = USUAL_SCALE
+    levels: tuple[float, float] | None = None
 
     @classmethod
-    def resolve(cls, options: ImageOptions, native: tuple[int, int] | None) -> "Recipe":
-        """`native` is from `native_size`."""
-        size = options.size or native or _USUAL_SIZE
-        if max(size) > limits.OUTPUT_SIDE:
-            raise UsageError(f"The images are {size[0]}x{size[1]}; the limit is {limits.OUTPUT_SIDE}. Give --size.")
+    def resolve(cls, options: ImageOptions, seen: Survey) -> "Recipe":
+        """`seen` is of the training images."""
+        if not isinstance(seen, Survey):
+            seen = Survey(seen, None)
+        native = seen.size
+        size = options.size or (native if native and max(native) <= LARGEST_KEPT_SIDE else USUAL_SIZE)
         roomy = native and size[0] >= native[0] and size[1] >= native[1]
-        crop = options.crop or ("none" if roomy else "random")
-        shared = ("flip", "partner", "patch", "grey", "background", "seed")
+        crop = options.crop or ("none" if roomy and not options.crop_scale else "random")
+        shared = ("flip", "partner", "patch", "grey", "background", "seed", "fill")
         return cls(
-            Policy.load(options.policy, max(size)), size, crop, **{name: getattr(options, name) for name in shared}
+            Policy.load(options.policy, max(size)),
+            size,
+            crop,
+            crop_scale=options.crop_scale or USUAL_SCALE,
+            levels=seen.levels,
+            **{name: getattr(options, name) for name in shared},
         )
 
     def for_evaluation(self) -> "Recipe":
         """The same framing with nothing random in it."""
         crop: Crop = "center" if self.crop in ("random", "center") else "none"
-        return Recipe(Policy.load(None), self.size, crop, grey=self.grey, background=self.background)
+        return Recipe(
+            Policy.load(None), self.size, crop, grey=self.grey, background=self.background, levels=self.levels
+        )
 
     @property
     def image_bytes(self) -> int:
@@ -68,17 +80,7 @@ class Recipe:
 
 
 def native_size(index: Index) -> tuple[int, int] | None:
-    """The size that all images share, going by up to 2,048 spread over the source."""
-    # Inside a remote archive, each costs a whole block.
-    each = _PROBE_BYTES if index.bytes_fetched() else max(index.images["size"].mean(), 1)
-    samples = evenly_spaced(len(index), min(_PROBES, max(_FEWEST_PROBES, int(_PROBE_BYTES / each))))
-    shapes = set()
-    for start in range(0, len(samples), 16):
-        blobs, _ = index.read(index.images[samples[start : start + 16]])
-        shapes |= {shape for data in blobs.each() if (shape := upright_shape(data))}
-        if len(shapes) > 1:
-            return None
-    return next(iter(shapes), None)
+    return survey(index).size
 
 
 def cut_windows(count: int, window: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from augpipe.kernels.devices import backend_for
 from augpipe.options import JobOptions
 from augpipe.outputs import MARK, claim
 from augpipe.policy import Op, Policy, Step
-from augpipe.policy.files import find_op
+from augpipe.policy.steps import find_op
 from augpipe.render import Copy, Recipe, Renderer
 from augpipe.render.recipe import cut_windows
 from augpipe.report.html import thumbnail
@@ -91,11 +91,9 @@ def _copies(job: SplitJob, backend: Backend, rows: int, columns: int) -> list[tu
 
 
 def _sweep(job: SplitJob, backend: Backend, op: Op, rows: int, columns: int) -> list[tuple[int, list[Tile]]]:
-    values = (
-        np.linspace(0 if op.geometric else op.wide[0], op.wide[1], columns).round(2).tolist() if op.unit else [None]
-    )
+    values = np.linspace(0 if op.signed else op.wide[0], op.wide[1], columns).round(2).tolist() if op.unit else [None]
     grids = []
-    for value in dict.fromkeys(float(int(v)) if v and op.name == "Posterize" else v for v in values):
+    for value in dict.fromkeys(float(int(v)) if v and op.whole else v for v in values):
         recipe = replace(job.recipe.for_evaluation(), policy=Policy(((Step(op.name, 1.0, value),),)))
         grids.append(_copies(replace(job, recipe=recipe, copies=[Copy(0)]), backend, rows, 1))
     return [(row[0][0], [Tile(tiles[0].picture, tiles[0].caption[1:]) for _, tiles in row]) for row in zip(*grids)]

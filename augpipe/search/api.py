@@ -10,10 +10,10 @@ import numpy as np
 from augpipe import __version__
 from augpipe.errors import UsageError
 from augpipe.options import ModelOptions, SearchOptions
+from augpipe.options.search import PAPER_OPS
 from augpipe.outputs import MARK, claim
 from augpipe.policy import Op, Policy, PolicyLike, Step
-from augpipe.policy.files import find_op
-from augpipe.policy.ops import PAPER_OPS
+from augpipe.policy.steps import find_op
 from augpipe.progress import log, progress
 from augpipe.search import matched, safety
 from augpipe.search.dosing import choose_dose
@@ -42,7 +42,7 @@ def search_policy(
 ) -> Policy:
     """Search a policy for `source`. With `out`, save it there and a report beside it. See docs/search.md."""
     settings = SearchOptions.parse(options, config)
-    ops = [find_op(name, "--ops") for name in settings.ops] if settings.ops else PAPER_OPS[:-1]
+    ops = [find_op(name, "--ops") for name in settings.ops or PAPER_OPS]
     if settings.method == "matched" and settings.executor == "ray":
         raise UsageError("--executor ray is for --method paper; the matched search takes one device.")
     out = claim(out) if out else None

@@ -1,19 +1,21 @@
 """A bounded, labelled sample of a source, held on the device."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
+from augpipe.augmenter import Augmenter
 from augpipe.concurrency import cores, ordered_map
-from augpipe.errors import AugpipeError
+from augpipe.errors import AugpipeError, UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images
 from augpipe.kernels.portable import Array
 from augpipe.policy import Policy
-from augpipe.policy.draws import PolicyTable
 from augpipe.progress import log, progress
 from augpipe.render import Copy, Recipe, Renderer
+from augpipe.render.survey import Survey
 from augpipe.sources import Index
 
 _BATCH = 128
@@ -22,6 +24,8 @@ _FEWEST_A_CLASS = 4
 
 @dataclass(frozen=True)
 class LabelledImages:
+    """Decoded images of one size, with their classes and groups."""
+
     backend: Backend
     pixels: Array  # (images, height, width, 3)
     labels: np.ndarray
@@ -43,26 +47,25 @@ class LabelledImages:
         pixels = self.pixels[self.backend.xp.asarray(chosen)]
         return LabelledImages(self.backend, pixels, self.labels[chosen], self.groups[chosen], self.classes)
 
-    def augmented(
-        self, chosen: np.ndarray, table: PolicyTable, keys: np.ndarray, sub_policies: np.ndarray | None = None
-    ) -> Images:
-        """The chosen images after materialize's own kernels."""
+    def augmented(self, chosen: np.ndarray, augmenter: Augmenter, keys: np.ndarray, **given: Any) -> Images:
+        """A view of each chosen image. `given` goes to `make_params`."""
         everything = Images.dense(self.pixels)
-        partners = np.zeros(len(chosen), np.int64)
-        if table.needs_partner:
-            partners = (chosen + 1 + (keys % np.uint64(max(len(self) - 1, 1))).astype(np.int64)) % len(self)
-        rows = table.rows(table.draw(keys, sub_policies), *self.size, partners)
-        return self.backend.apply(everything.pick(chosen), rows, everything)
+        blends = (chosen + 1 + (keys % np.uint64(max(len(self) - 1, 1))).astype(np.int64)) % len(self)
+        params = augmenter.make_params(keys, everything.shapes[chosen], blends=blends, **given)
+        return augmenter.apply(self.backend, everything.pick(chosen), params, blend_from=everything)
 
 
 def load_images(
-    index: Index, size: tuple[int, int], whole: bool, most: int, backend: Backend, rng: np.random.Generator
+    index: Index, size: tuple[int, int], seen: Survey, most: int, backend: Backend, rng: np.random.Generator
 ) -> LabelledImages:
-    """At most `most`, as `whole` images or centre crops of `size`."""
+    """At most `most`, at `size`: whole if the training images were `seen` to share a size, else their centres."""
+    if index.target != "class":
+        raise UsageError(f"Searching and evaluating need one class an image, not --target {index.target}.")
     if (index.labels < 0).any():
         raise AugpipeError("The source has no labels. See docs/sources.md for how to give them.")
     samples = np.sort(_stratified(index.labels, most, rng))
-    renderer = Renderer(index, Recipe(Policy.load(None), size, "none" if whole else "center"), backend, _BATCH, False)
+    recipe = Recipe(Policy.load(None), size, "none" if seen.size else "center", levels=seen.levels)
+    renderer = Renderer(index, recipe, backend, _BATCH, False)
     parts, kept = [], []
 
     def render(batch: np.ndarray) -> tuple[np.ndarray, list[Array], dict[int, str]]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from augpipe.options import SearchOptions
 from augpipe.policy import Policy, Step
-from augpipe.policy.policy import SubPolicy
+from augpipe.policy.steps import SubPolicy
 from augpipe.search.probe import Probe
 from augpipe.search.safety import Sweep
 

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from augpipe.augmenter import Augmenter
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.options import EvaluateOptions
 from augpipe.policy import Policy, PolicyLike, Schedule
-from augpipe.policy.crops import draw_crops
-from augpipe.policy.draws import PolicyTable
 from augpipe.policy.files import SMALL_SIDE
-from augpipe.policy.pairing import draw_mixes
 from augpipe.policy.randomness import Purpose, below, key, uniform
+from augpipe.policy.schedule import paired_copies
 from augpipe.progress import log, progress
-from augpipe.render.recipe import native_size
+from augpipe.render.survey import survey
 from augpipe.search.data import LabelledImages, load_images
 from augpipe.search.training import Batch, error_rate, shuffled_batches, train_small_net
 from augpipe.search.workbench import torch_backend
@@ -78,14 +77,15 @@ def load_sets(
 ) -> tuple[LabelledImages, LabelledImages]:
     rng = np.random.default_rng(0)
     with temporary_dataset(train, ReadOptions.of(settings)) as dataset:
-        native = native_size(dataset.train)
+        seen = survey(dataset.train, settings.levels)
+        native = seen.size
         size = settings.size or (native if native and max(native) <= SMALL_SIDE else (SMALL_SIDE, SMALL_SIDE))
-        training = load_images(dataset.train, size, native is not None, settings.max_images, backend, rng)
+        training = load_images(dataset.train, size, seen, settings.max_images, backend, rng)
     with temporary_dataset(test, ReadOptions.of(settings).for_held_out(training.classes)) as dataset:
         index = dataset.splits.get("test") or dataset.splits.get("validation") or dataset.train
         if index.rejects:
             log.warning("%d test samples are left out, such as %s: %s", len(index.rejects), *index.rejects[0])
-        return training, load_images(index, size, native is not None, settings.max_images, backend, rng)
+        return training, load_images(index, size, seen, settings.max_images, backend, rng)
 
 
 def error_after(
@@ -102,25 +102,25 @@ def augmented_batches(
     data: LabelledImages, policy: Policy, pairing: bool, settings: EvaluateOptions, seed: int
 ) -> Iterator[Batch]:
     """What `stream` would yield from such a dataset: a stored copy is a draw that comes round again."""
-    table, schedule, backend = PolicyTable(policy), Schedule(), data.backend
+    stored, online = Augmenter(policy), Augmenter(size=data.size, crop="pad", flip=settings.flip)
+    schedule = Schedule()
     rng = np.random.default_rng(seed)
     for epoch in range(settings.epochs):
         paired = pairing and schedule.is_paired(epoch, settings.epochs)
         copy = schedule.turn(epoch, settings.epochs) if pairing else epoch
         if settings.copies:
-            paired_copies = max(1, round(settings.copies * settings.pairing)) if pairing else 0
-            copy %= paired_copies if paired else max(1, settings.copies - paired_copies)
+            with_pairs = paired_copies(settings.copies, settings.pairing) if pairing else 0
+            copy %= with_pairs if paired else settings.copies - with_pairs
         for chosen in shuffled_batches(len(data), settings.batch_size, rng):
             keys = key(seed, chosen, copy, paired)
             if paired:
                 partners = (chosen + 1 + below(uniform(keys, Purpose.PARTNER, 1)[:, 0], len(data) - 1)) % len(data)
-                both = data.augmented(np.concatenate([chosen, partners]), table, np.concatenate([keys, key(keys)]))
-                own = both.pick(slice(len(chosen)))
-                images = backend.mix(own, draw_mixes(keys, len(chosen) + np.arange(len(chosen)), 1, own.shapes), both)
+                both, own = np.concatenate([chosen, partners]), np.arange(len(chosen))
+                images = data.augmented(both, stored, np.append(keys, key(keys)), own=own, partners=own + len(own))
             else:
-                images = data.augmented(chosen, table, keys)
-            crops = draw_crops("pad", settings.flip, key(seed, chosen, epoch), images.shapes, data.size)
-            yield backend.crop(images, crops, data.size).stacked(), data.labels[chosen]
+                images = data.augmented(chosen, stored, keys)
+            params = online.make_params(key(seed, chosen, epoch), images.shapes)
+            yield online.apply(data.backend, images, params).stacked(), data.labels[chosen]
 
 
 def _stored_feed(out: Location, training: LabelledImages, settings: EvaluateOptions) -> Feed:

@@ -12,7 +12,7 @@ import numpy as np
 
 from augpipe.errors import AugpipeError
 from augpipe.policy import Policy, Step
-from augpipe.policy.policy import SubPolicy
+from augpipe.policy.steps import SubPolicy
 from augpipe.progress import Advance
 from augpipe.search.probe import Probe, Verdicts
 from augpipe.search.safety import Guard, Sweep
@@ -43,7 +43,7 @@ def draw_candidates(sweeps: Sequence[Sweep], count: int, length: int, rng: np.ra
     def step(choice: int) -> Step:
         op, span = usable[choice]
         value = rng.uniform(*span)
-        return Step(op.name, 1.0, float(int(value) if op.name == "Posterize" else round(value, 4)) if op.unit else None)
+        return Step(op.name, 1.0, float(int(value) if op.whole else round(value, 4)) if op.unit else None)
 
     return [tuple(map(step, rng.permutation(len(usable))[:length])) for _ in range(count)]
 

@@ -53,7 +53,7 @@ def search_page(policy: Policy, probe: Probe, sweeps: list[Sweep], candidates: C
 def _curve(sweep: Sweep, clean: float, top: float) -> Markup:
     op, points = sweep.op, [(point.value or 0, point.loss) for point in sweep.points]
     axes = Axes(
-        200, 150, ((0 if op.geometric else op.wide[0]), op.wide[1]) if op.unit else (-1, 1), (0, max(top, clean) * 1.05)
+        200, 150, ((0 if op.signed else op.wide[0]), op.wide[1]) if op.unit else (-1, 1), (0, max(top, clean) * 1.05)
     )
     marks = [axes.line([(x, clean) for x in axes.x], DROPPED, "4 3"), axes.line(points, DROPPED)]
     marks += [axes.dot(*place, KEPT if point.safe else UNSAFE) for place, point in zip(points, sweep.points)]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from augpipe.augmenter import Augmenter
 from augpipe.kernels.images import Images
 from augpipe.policy import Policy
-from augpipe.policy.draws import PolicyTable
-from augpipe.policy.policy import SubPolicy
 from augpipe.policy.randomness import key
+from augpipe.policy.steps import SubPolicy
 from augpipe.progress import Advance
 from augpipe.search.data import LabelledImages
 from augpipe.search.training import Classifier, outputs
@@ -75,9 +75,9 @@ class Probe:
         return pixels.reshape(len(sub_policies), count, *pixels.shape[1:])
 
     def _batches(self, policy: Policy, positions: np.ndarray, each: bool) -> Iterator[tuple[np.ndarray, Images]]:
-        table, total = PolicyTable(policy), len(positions) * (len(policy) if each else 1)
+        augmenter, total = Augmenter(policy), len(positions) * (len(policy) if each else 1)
         step = max(1, _BYTES_AT_ONCE[self.data.backend.name] // self.data.pixels[0].size)
         for start in range(0, total, step):
             sub_policies, places = np.divmod(np.arange(start, min(start + step, total)), len(positions))
             chosen, keys = positions[places] % len(self.data), key(self._seed, positions[places])
-            yield chosen, self.data.augmented(chosen, table, keys, sub_policies if each else None)
+            yield chosen, self.data.augmented(chosen, augmenter, keys, **{"sub_policies": sub_policies} if each else {})

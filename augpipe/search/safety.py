@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.policy import Op, Policy, Step
-from augpipe.policy.ops import Range
+from augpipe.policy.op import Range
 from augpipe.progress import Advance
 from augpipe.search.probe import Probe, Verdicts
 
@@ -66,7 +66,7 @@ def rays(op: Op) -> list[list[float | None]]:
     """Values from weak to strong, in each direction that the op can go."""
     if not op.unit:
         return [[None]]
-    ends = [end for end in (op.wide[1:] if op.geometric else op.wide) if end != op.neutral]
+    ends = [end for end in (op.wide[1:] if op.signed else op.wide) if end != op.neutral]
     levels = {"Rotate": _ROTATION_LEVELS, "Posterize": 3}.get(op.name, _LEVELS)
     return [np.linspace(op.neutral, end, levels + 1)[1:].round(4).tolist() for end in ends]
 

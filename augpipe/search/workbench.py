@@ -11,7 +11,7 @@ from augpipe.kernels.devices import backend_for
 from augpipe.options import ModelOptions
 from augpipe.policy.files import SMALL_SIDE
 from augpipe.progress import log
-from augpipe.render.recipe import native_size
+from augpipe.render.survey import survey
 from augpipe.search.data import LabelledImages, load_images, searchable, split
 from augpipe.search.fitting import fit
 from augpipe.search.models import Network, load_network
@@ -40,13 +40,14 @@ class Workbench:
     @classmethod
     def load(cls, source: Source, options: ModelOptions, backend: Backend) -> "Workbench":
         with temporary_dataset(source, ReadOptions.of(options)) as dataset:
-            index, native = dataset.train, native_size(dataset.train)
+            index, seen = dataset.train, survey(dataset.train, options.levels)
+            native = seen.size
             network = None if options.model == "scratch" else load_network(options)
             side = (network.size or _USUAL_SIDE) if network else options.input_size or _SCRATCH_SIDE
             # Small images are augmented as they will be stored, and enlarged for the model afterwards.
             size = native if native and max(native) <= side else (side, side)
             rng = np.random.default_rng(options.seed)
-            data = searchable(load_images(index, size, native is not None, options.max_images, backend, rng))
+            data = searchable(load_images(index, size, seen, options.max_images, backend, rng))
         described = {
             "name": dataset.name,
             "fingerprint": index.fingerprint(),

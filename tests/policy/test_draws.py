@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from augpipe import Policy, Schedule
+from augpipe.augmenter import Augmenter
 from augpipe.policy import Step
 from augpipe.policy.crops import draw_crops
-from augpipe.policy.draws import PolicyTable
 from augpipe.policy.pairing import Partners, others
 from augpipe.policy.randomness import key, shuffled
 
@@ -24,12 +24,12 @@ def test_sub_policies_ops_and_signs_are_drawn_as_the_policy_says():
         (Step("Equalize", 0.5), Step("Color", 1, 1.5), Step("ShearX", 0.1, 0.2)),
         (Step("Solarize", 0.05, 9),),
     )
-    table, expected = PolicyTable(Policy(sub_policies)), Counter()
+    augmenter, expected = Augmenter(Policy(sub_policies)), Counter()
     for steps in sub_policies:
         for fires in product([False, True], repeat=len(steps)):
             chance = np.prod([step.p if fired else 1 - step.p for step, fired in zip(steps, fires)])
             expected[tuple(step.op for step, fired in zip(steps, fires) if fired)] += chance / 3 * len(KEYS)
-    draw = table.draw(KEYS)
+    table, draw = augmenter.table, augmenter.make_params(KEYS, np.ones((len(KEYS), 2), np.int64))
     seen = Counter(tuple(table.steps[n].op for n in row if n >= 0) for row in draw.steps.tolist())
     assert seen.keys() == (+expected).keys()
     assert stats.chisquare([seen[ops] for ops in seen], [expected[ops] for ops in seen]).pvalue > UNLIKELY

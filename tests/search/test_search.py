@@ -226,7 +226,7 @@ def test_the_paper_method_returns_the_union_of_the_best_trials(sets, tmp_path, m
     }
     assert len(policy) == 24 and sorted(os.listdir(tmp_path)) == ["p.html", "p.json"]
     for step in (step for steps in policy.sub_policies for step in steps if step.value is not None):
-        assert OPS[step.op].paper[0] <= step.value <= OPS[step.op].paper[1]
+        assert OPS[step.op].usual[0] <= step.value <= OPS[step.op].usual[1]
 
 
 def test_the_paper_method_says_when_it_found_next_to_nothing(sets, tmp_path):

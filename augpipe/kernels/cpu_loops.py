@@ -1,0 +1,221 @@
+"""The CPU's loop for each kind of op. Each op gets a copy of its own, so that nothing branches for every pixel.
+
+A loop takes flat RGB images, their size, the step's row, and the image that a PARTNER op blends in.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from augpipe.kernels import dispatch, pixels
+from augpipe.kernels.dispatch import ARGUMENTS, FILL, SEED, VALUE
+from augpipe.kernels.portable import Array, f32, i32, inlined, u8, u32, u64
+from augpipe.kernels.simd import copy_bytes
+from augpipe.policy.crops import REFLECT
+
+Function = Callable[..., Any]
+Loop = Callable[[Array, Array, int, int, Array, Array], None]
+
+_allocating = register_jitable(error_model="numpy", _nrt=True)  # else it inherits `inlined`'s setting from its caller
+
+
+@inlined
+def rgb(source: Array, pixel: int) -> tuple[int, int, int]:
+    return i32(source[u64(3 * pixel)]), i32(source[u64(3 * pixel + 1)]), i32(source[u64(3 * pixel + 2)])
+
+
+@_allocating
+def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+    offsets, fill = np.empty(w, np.int32), i32(row[FILL])
+    xx, xy, x0, yx, yy, y0 = row[ARGUMENTS : ARGUMENTS + 6]
+    column_step, line_step = i32(xx), i32(yx)
+    for y in range(h):
+        column, line = pixels.warp_start(xy, x0, y), pixels.warp_start(yy, y0, y)
+        for x in range(w):  # apart from the copying, so that it vectorises
+            offsets[x] = pixels.warp_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+        for x in range(w):
+            at, to = offsets[x], (y * w + x) * 3
+            if at < 0 and fill == REFLECT:
+                at = pixels.mirror_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+            if u64(at) < u64(len(source) - 3) and to < len(source) - 3:
+                copy_bytes(target, to, source, at, 4)  # one move; the next pixel overwrites the fourth byte
+            else:
+                for k in range(3):
+                    target[u64(to + k)] = source[u64(at + k)] if at >= 0 else pixels.fill_level(fill, k)
+
+
+@_allocating
+def _box(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+    copy_bytes(target, 0, source, 0, len(source))
+    for y in range(int(row[ARGUMENTS + 1]), min(int(row[ARGUMENTS + 3]) + 1, h)):
+        for x in range(int(row[ARGUMENTS]), min(int(row[ARGUMENTS + 2]) + 1, w)):
+            for k in range(3):
+                target[u64((y * w + x) * 3 + k)] = pixels.box_level(k)
+
+
+@_allocating
+def _filter(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+    """Across and then down, in levels between the two as on the GPU."""
+    weights, pitch = np.empty(pixels.FILTER_TAPS, np.float32), 3 * w
+    reach = pixels.fill_weights(i32(row[dispatch.CODE]), f32(row[VALUE]), weights, 0)
+    padded, across = np.empty(pitch + 6 * reach, np.uint8), np.empty(len(source), np.uint8)
+    sums = np.empty(pitch, np.float32)
+    for y in range(h):
+        copy_bytes(padded, 3 * reach, source, y * pitch, pitch)
+        for x in range(reach):
+            copy_bytes(padded, 3 * x, source, y * pitch, 3)
+            copy_bytes(padded, 3 * (reach + w + x), source, (y + 1) * pitch - 3, 3)
+        for far in range(reach + 1):
+            _add_taps(sums, padded[3 * (reach - far) :], padded[3 * (reach + far) :], weights[far], far)
+        _store(sums, across[y * pitch :])
+    for y in range(h):
+        for far in range(reach + 1):
+            _add_taps(sums, across[max(y - far, 0) * pitch :], across[min(y + far, h - 1) * pitch :], weights[far], far)
+        _store(sums, target[y * pitch :])
+
+
+@inlined
+def _add_taps(sums: Array, before: Array, after: Array, weight: float, distance: int) -> None:
+    if distance:
+        for i in range(len(sums)):
+            sums[i] += weight * f32(i32(before[i] + after[i]))
+    else:
+        for i in range(len(sums)):
+            sums[i] = weight * f32(before[i])
+
+
+@inlined
+def _store(sums: Array, target: Array) -> None:
+    for i in range(len(sums)):
+        target[i] = pixels.rounded(sums[i])
+
+
+@_allocating
+def _histograms(source: Array) -> Array:
+    """Neighbours often have equal levels; counting them apart spares each a wait for the one before."""
+    counts, count = np.zeros(2 * 768, np.int32), len(source) // 3
+    for pair in range(count // 2):
+        for k in range(6):
+            counts[u64(256 * k + source[u64(6 * pair + k)])] += 1
+    for k in range(3 * (count % 2)):
+        counts[256 * k + source[len(source) - 3 + k]] += 1
+    for at in range(768):
+        counts[at] += counts[768 + at]
+    return counts
+
+
+@_allocating
+def _look_up(source: Array, target: Array, tables: Array) -> None:
+    for i in range(len(source) // 3):
+        for k in range(3):
+            target[u64(3 * i + k)] = tables[u64(256 * k + source[u64(3 * i + k)])]
+
+
+def _histogram_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        counts, tables = _histograms(source), np.empty(768, np.uint8)
+        for k in range(3):
+            function(counts, tables, 256 * k)
+        _look_up(source, target, tables)
+
+    return loop
+
+
+def _curve_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        tables = np.empty(768, np.uint8)
+        for level in range(256):
+            tables[level] = tables[256 + level] = tables[512 + level] = u8(function(i32(level), f32(row[VALUE])))
+        _look_up(source, target, tables)
+
+    return loop
+
+
+def _level_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        value = f32(row[VALUE])
+        for i in range(len(source)):
+            target[i] = function(i32(source[i]), value)
+
+    return loop
+
+
+def _mean_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        total, value = 0, f32(row[VALUE])
+        for i in range(h * w):
+            red, green, blue = rgb(source, i)
+            total += pixels.luma(red, green, blue)
+        mean = pixels.mean_level(total, h * w)
+        for i in range(len(source)):
+            target[i] = function(i32(source[i]), mean, value)
+
+    return loop
+
+
+def _noise_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        value, seed = f32(row[VALUE]), u32(row[SEED])
+        for i in range(len(source)):
+            target[i] = function(i32(source[i]), pixels.standard_normal(seed, i), value)
+
+    return loop
+
+
+def _partner_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        value = f32(row[VALUE])
+        for i in range(len(source)):
+            target[i] = function(i32(source[i]), i32(partner[i]), value)
+
+    return loop
+
+
+def _stencil_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        copy_bytes(target, 0, source, 0, len(source))
+        pitch, value = w * 3, f32(row[VALUE])
+        columns = np.empty(pitch, np.int32)
+        for y in range(1, h - 1):
+            above, here, below = source[(y - 1) * pitch :], source[y * pitch :], source[(y + 1) * pitch :]
+            for i in range(pitch):
+                columns[i] = i32(above[i]) + i32(here[i]) + i32(below[i])
+            line = target[y * pitch + 3 :]
+            for i in range(pitch - 6):
+                total = i32(columns[i] + columns[u64(i + 3)] + columns[u64(i + 6)])
+                line[i] = function(i32(here[u64(i + 3)]), total, value)
+
+    return loop
+
+
+def _colour_loop(function: Function) -> Loop:
+    def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
+        value = f32(row[VALUE])
+        for i in range(h * w):
+            red, green, blue = rgb(source, i)
+            target[u64(3 * i)], target[u64(3 * i + 1)], target[u64(3 * i + 2)] = function(red, green, blue, value)
+
+    return loop
+
+
+def loops_by_code() -> dict[int, Loop]:
+    """Every op's loop."""
+    shared = {dispatch.WARP: _warp, dispatch.BOX: _box, dispatch.FILTER: _filter}
+    loops = {code: loop for kind, loop in shared.items() for code in dispatch.functions(kind)}
+    for kind, make in {
+        dispatch.HISTOGRAM: _histogram_loop,
+        dispatch.CURVE: _curve_loop,
+        dispatch.LEVEL: _level_loop,
+        dispatch.MEAN: _mean_loop,
+        dispatch.NOISE: _noise_loop,
+        dispatch.PARTNER: _partner_loop,
+        dispatch.STENCIL: _stencil_loop,
+        dispatch.COLOUR: _colour_loop,
+    }.items():
+        for code, function in dispatch.functions(kind).items():
+            loop = make(function)
+            loop.__qualname__ = f"{function.__name__}_loop"  # it names the compiled symbol
+            loops[code] = _allocating(loop)
+    return loops
