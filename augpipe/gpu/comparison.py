@@ -5,7 +5,7 @@ otherwise and it fuses multiply and add; Solarize or Equalize can then turn one 
 repeated on the CPU from the GPU's own input to that step, where nothing amplifies the difference.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,8 +14,7 @@ from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU
 from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array
-from augpipe.render import Copy, Recipe, Renderer
-from augpipe.sources import Index
+from augpipe.render import Copy, Renderer
 
 
 class MismatchError(Exception):
@@ -49,17 +48,25 @@ class Selection(NamedTuple):
     samples: np.ndarray
     windows: np.ndarray
     copies: list[Copy]
+    only: np.ndarray | None = None
+
+    def render(self, renderer: Renderer) -> np.ndarray:
+        """The pixels, copy after copy, on the host."""
+        done = renderer.render(self.samples, self.windows, self.copies, renderer.backend.to_host, self.only)
+        return np.concatenate(done.outputs)
 
 
-def render_compared(index: Index, recipe: Recipe, gpu: Backend, *selections: Selection) -> list[np.ndarray]:
-    """The GPU's pixels for each selection, copy after copy. Raises MismatchError if any step on the way is wrong."""
-    pairing, crops = any(copy.paired for selection in selections for copy in selection.copies), []
-    for backend in _Recorded(CPU), _Compared(gpu):
-        renderer = Renderer(index, recipe, cast(Backend, backend), len(selections[0].samples), pairing)
-        results = [renderer.render(*selection, backend.to_host) for selection in selections]
+def render_compared(
+    renderer_on: Callable[[Backend], Renderer], gpu: Backend, *selections: Selection
+) -> list[np.ndarray]:
+    """The GPU's pixels for each selection. Raises MismatchError if any step on the way to them is wrong."""
+    crops = []
+    for backend in _Recorded(CPU), Compared(gpu):
+        renderer = renderer_on(cast(Backend, backend))
+        results = [selection.render(renderer) for selection in selections]
         crops.append(backend.crops)
     DECODER.require("decoding", *crops)
-    return [np.concatenate(result.outputs) for result in results]
+    return results
 
 
 class _Recorded:
@@ -84,7 +91,7 @@ class _Recorded:
         return [self._backend.to_host(image).copy() for image in images.each()]
 
 
-class _Compared(_Recorded):
+class Compared(_Recorded):
     """A backend that repeats each step on the CPU, from the same input, and raises MismatchError if they differ."""
 
     def crop(self, images: Images, rows: np.ndarray, size: tuple[int, int], out: Array = None) -> Images:

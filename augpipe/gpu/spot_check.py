@@ -1,20 +1,22 @@
 """The check during a job: a few of each task's images are made again on the CPU before its shards are published."""
 
 import io
+from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from augpipe.blobs import Blobs
+from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.encoding import Encoding
 from augpipe.concurrency import ThreadPool
 from augpipe.gpu.comparison import MismatchError, Selection, Tolerance, render_compared
 from augpipe.gpu.startup_check import REPORT_IT
+from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU, GpuError
-from augpipe.policy.randomness import key
 from augpipe.render import Copy, Renderer
 
 SAMPLES_A_TASK = 3
+_MOST_SOURCES = 64  # that those and their partners come from, as a rule
 
 # Between two files. A level's difference can tip the rounding of a JPEG's coefficient, which moves a whole block.
 STORED = Tolerance(12, 0.03)
@@ -25,43 +27,48 @@ class SpotCheck:
 
     def __init__(self, renderer: Renderer, encoding: Encoding) -> None:
         self._renderer, self._encoding = renderer, encoding
-        self._on_cpu: dict[bool, Renderer] = {}  # by whether it pairs
+        self._on_cpu: Renderer | None = None
 
     def verify(
-        self, samples: np.ndarray, windows: np.ndarray, copies: list[Copy], kept: np.ndarray, files: Blobs
+        self, samples: np.ndarray, windows: np.ndarray, copies: list[Copy], kept: np.ndarray, files: Blobs | list[Blobs]
     ) -> None:
-        """Raises GpuError unless some of `files` are right. They are a batch's `kept` samples, copy after copy."""
+        """Raises GpuError unless some of `files` are right. They are of a batch's `kept` samples, copy after copy."""
         gpu = self._renderer.backend
         if gpu.device_id is None or not len(kept):
             return
-        draw = int(key(samples[0], samples[-1]))
-        copy, first = draw % len(copies), draw // len(copies) % len(kept)
-        chosen = np.arange(len(kept))[first:][:SAMPLES_A_TASK]  # among those kept
-        # Partners come from a sample's window, so that has to be whole.
-        whole = np.isin(windows, windows[kept[chosen]])
-        selection = Selection(samples[whole], windows[whole], copies[copy : copy + 1])
-        among_selected = chosen - np.searchsorted(kept, whole.argmax())
-        stored = [_decoded(files.at(copy * len(kept) + position)) for position in chosen.tolist()]
+        random = np.random.default_rng([samples[0], samples[-1]])
+        copy, chosen = random.integers(len(copies)), np.sort(random.permutation(len(kept))[:SAMPLES_A_TASK])
+        selection = Selection(samples[kept], windows[kept], copies, chosen)
+        renderer_on = partial(self._renderer_on, pairing=any(each.paired for each in copies))
         try:
             with self._renderer.clock("spot check"):
-                if not all(map(STORED.allows, stored, self._as_stored(self._cpu_pixels(selection)[among_selected]))):
-                    # Ops can amplify a sound GPU's rounding. If they did, every step will pass, and give this again.
-                    (pixels,) = render_compared(self._renderer.index, self._renderer.recipe, gpu, selection)
-                    STORED.require("an encoded image", stored, self._as_stored(pixels[among_selected]))
+                stored = [_decoded(_file_at(files, number)) for number in copy * len(kept) + chosen]
+                self._on_cpu = self._on_cpu or renderer_on(CPU)
+                expected = selection._replace(copies=[copies[copy]]).render(self._on_cpu)
+                if not all(map(STORED.allows, stored, self._as_stored(expected))):
+                    # Ops can amplify a sound GPU's rounding. If that is all, every step will pass and give these files
+                    # again. It takes all the copies for the JPEGs to be cut as they were the first time.
+                    (pixels,) = render_compared(renderer_on, gpu, selection)
+                    STORED.require("an encoded image", stored, self._as_stored(np.split(pixels, len(copies))[copy]))
         except MismatchError as error:
             raise GpuError(
                 f"{gpu.description} made wrong pixels in mid-job: {error}. These shards were not published, but of "
                 f"earlier ones only a few images were checked. Start over on another GPU or the CPU. {REPORT_IT}"
             ) from None
 
-    def _cpu_pixels(self, selection: Selection) -> np.ndarray:
-        paired = selection.copies[0].paired
-        if paired not in self._on_cpu:
-            self._on_cpu[paired] = Renderer(self._renderer.index, self._renderer.recipe, CPU, SAMPLES_A_TASK, paired)
-        return np.concatenate(self._on_cpu[paired].render(*selection, CPU.to_host).outputs)
+    def _renderer_on(self, backend: Backend, pairing: bool) -> Renderer:
+        like = self._renderer
+        return Renderer(like.index, like.recipe, backend, _MOST_SOURCES, pairing, originals=like.originals)
 
     def _as_stored(self, pixels: np.ndarray) -> list[np.ndarray]:
         return [_decoded(file) for file in Blobs.join(self._encoding.encode(pixels, CPU, ThreadPool())).each()]
+
+
+def _file_at(files: Blobs | list[Blobs], number: int) -> np.ndarray:
+    parts = [files] if isinstance(files, Blobs) else files
+    firsts = offsets(np.array([part.total for part in parts]))
+    part = np.searchsorted(firsts, number, "right") - 1
+    return parts[part].at(number - firsts[part])
 
 
 def _decoded(file: np.ndarray) -> np.ndarray:

@@ -1,19 +1,23 @@
 """The check before a GPU's first shard or batch: a few made-up images go through all that a job does."""
 
+from typing import cast
+
 import numpy as np
 
+from augpipe.augmenter import Augmenter
 from augpipe.blobs import Blobs
 from augpipe.codecs.encoding import Encoding
 from augpipe.concurrency import ThreadPool
-from augpipe.gpu.comparison import EXACT, MismatchError, Selection, render_compared
+from augpipe.gpu.comparison import Compared, MismatchError, Selection, render_compared
 from augpipe.gpu.decoder_in_use import ON_HOST, decoder_in_use
 from augpipe.gpu.made_up import encoded, indexed, made_up_photo
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU, GpuError, unusable
-from augpipe.policy import Policy
+from augpipe.kernels.images import Images
+from augpipe.policy import Policy, Step
 from augpipe.policy.ops import OPS
-from augpipe.policy.policy import Step
-from augpipe.render import Copy, Recipe
+from augpipe.policy.randomness import key
+from augpipe.render import Copy, Recipe, Renderer
 
 REPORT_IT = "Please report this, with the output of `augpipe doctor --json`."
 
@@ -31,7 +35,9 @@ def check_device(backend: Backend) -> str:
     try:
         with backend.activate():
             if (decoder := decoder_in_use(backend)) not in ON_HOST.values():
-                _compare_with_cpu(backend)
+                pixels = _compare_rendering(backend)
+                _compare_fills(backend, pixels[:8])
+                _compare_encoders(backend, pixels[:48])
                 return decoder
     except MismatchError as error:
         raise GpuError(f"{backend.description} failed its check: {error}. {REPORT_IT}") from None
@@ -49,7 +55,8 @@ def every_op() -> Policy:
     return Policy(tuple(zip(steps, steps[1:] + steps[:1])), "every op")
 
 
-def _compare_with_cpu(backend: Backend) -> None:
+def _compare_rendering(backend: Backend) -> np.ndarray:
+    """Returns what was rendered."""
     photos = [made_up_photo(n, 70 + 3 * n, 101 - 5 * n) for n in range(6)]
     files = {
         "420.jpg": encoded(photos[0], quality=90),
@@ -61,14 +68,26 @@ def _compare_with_cpu(backend: Backend) -> None:
     }
     recipe, samples = Recipe(every_op(), _SIZE, "random", flip=True, patch=0.8), np.arange(len(files))
     copies = [Copy(number, number % 4 == 3) for number in range(_DRAWS_AN_OP * len(OPS) // len(files))]
+    # A single copy leaves part of each JPEG unseen, so that it is cut before it is decoded.
+    selections = [Selection(samples, samples * 0, some) for some in (copies, copies[:1])]
     with indexed(files) as index:
-        # One copy leaves part of each JPEG unseen, so that it is cut before it is decoded.
-        selections = [Selection(samples, samples * 0, some) for some in (copies, copies[:1])]
-        pixels = render_compared(index, recipe, backend, *selections)[0]
+        return render_compared(lambda on: Renderer(index, recipe, on, len(files), True), backend, *selections)[0]
+
+
+def _compare_fills(backend: Backend, pixels: np.ndarray) -> None:
+    """What padding and warps uncover."""
+    with backend.in_background():
+        images = Images.dense(backend.xp.asarray(pixels))
+        for fill in (20, 200, 90), "reflect":
+            augmenter = Augmenter(Policy(((Step("Rotate", 1.0, 30),),)), size=_SIZE, crop="pad", fill=fill)
+            params = augmenter.make_params(key(np.arange(len(pixels))), images.shapes)
+            augmenter.apply(cast(Backend, Compared(backend)), images, params)
+
+
+def _compare_encoders(backend: Backend, pixels: np.ndarray) -> None:
     with backend.in_background():
         colour = backend.xp.asarray(pixels)
-        grey = backend.to_grey(colour)
-        EXACT.require("turning grey", [backend.to_host(grey)], [CPU.to_grey(pixels)])
+        grey = Compared(backend).to_grey(colour)
         for images, encoding in [(grey, _ENCODINGS[0]), *((colour, encoding) for encoding in _ENCODINGS)]:
             ours = Blobs.join(encoding.encode(images, backend, ThreadPool()))
             theirs = Blobs.join(encoding.encode(backend.to_host(images), CPU, ThreadPool()))

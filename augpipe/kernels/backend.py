@@ -35,7 +35,7 @@ class Backend:
         return Images.dense(out)
 
     def apply(self, images: Images, rows: np.ndarray, originals: Images | None = None) -> Images:
-        """Run each image's rows from `PolicyTable.rows`. Partners are among `originals`, of the same data."""
+        """Run each image's rows from `Params.rows`. Partners are among `originals`, of the same data."""
         out = self._like(images)
         self._apply(images, rows, (originals or images).layout, out)
         return out

@@ -28,8 +28,8 @@ _OUT_OF_MEMORY = 2  # the status in both CUDA's runtime and its driver
 _BUDGET_RANGE = (16 << 20, 4 << 30)
 _MOST_RETURNED, _MOST_RETURNED_BYTES = 64, 512 << 20
 
-# It remarks on @portable, which leaves the function as it is, and on being experimental.
-warnings.filterwarnings("ignore", "Decorator portable may not|cupyx.jit.rawkernel is experimental")
+# It remarks on @portable and @op, which leave the function as it is, and on being experimental.
+warnings.filterwarnings("ignore", "Decorator (portable|op)|cupyx.jit.rawkernel is experimental")
 
 
 def _first_item() -> int:

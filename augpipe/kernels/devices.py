@@ -4,6 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+from augpipe import cluster
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.kernels import compiling
 from augpipe.kernels.backend import Backend
@@ -34,11 +35,7 @@ def backend_for(device: str) -> Backend:
         return CPU
     if not gpu_present():
         raise GpuError("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-    return _gpu(int(number) if number else local_rank() % gpu_count())
-
-
-def local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
+    return _gpu(int(number) if number else (cluster.local_rank() or 0) % gpu_count())
 
 
 def gpu_count() -> int:

@@ -28,7 +28,9 @@ class MixedDecoder:
         self._settings, self._kind = operators["Image"]._init_args, machine.jpeg_decoder
         self._device, self._hardware_share = machine.devices[pipeline.device_id], None
         machine.contexts.add(pipeline.device_id)
-        machine.pipelines.append(SimpleNamespace(threads=pipeline.num_threads, **self._settings))
+        machine.pipelines.append(
+            SimpleNamespace(threads=pipeline.num_threads, capacity=pipeline.max_batch_size, **self._settings)
+        )
 
         self._on_host = Pipeline(pipeline.max_batch_size, 1, None, prefetch_queue_depth=1)
         with self._on_host:
