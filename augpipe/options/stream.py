@@ -1,51 +1,127 @@
 """Options of `stream`, `Loader` and the PyTorch datasets."""
 
-from typing import Annotated, Literal, Self
+from dataclasses import replace
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
-from augpipe.options.base import (
-    PolicyOption,
-    Word,
-)
+from augpipe.options.base import PolicyOption, Size, Word, option
 from augpipe.options.images import ImageOptions
 from augpipe.policy import Schedule
+from augpipe.policy.crops import Crop
+
+_LONGEST_CYCLE = 10  # epochs; a longer one would leave a short training with one kind only
+
+Split = Annotated[str, BeforeValidator(lambda name: "validation" if name == "val" else name)]
+Mean = Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
+Std = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1, max_length=3)]
+Layout = Literal["NHWC", "NCHW"]
 
 
-class StreamOptions(ImageOptions):
-    """`size`, `crop` and `flip` act online. With a `policy`, so does everything else."""
+class SampleOptions(ImageOptions):
+    """What each sample of an epoch looks like, whoever puts the samples in order."""
 
-    policy: PolicyOption = None
-    device: Annotated[str, Word] = "cpu"
-    pairing: bool = False
-    split: Annotated[str, BeforeValidator(lambda name: "validation" if name == "val" else name)] = "train"
-    epochs: int | None = Field(None, ge=1)
-    schedule: InstanceOf[Schedule] = Schedule()
-    stored_copy: int | None = Field(None, ge=0)
-    batch_size: int = Field(256, ge=1)
-    drop_last: bool = False
-    shuffle: bool | None = None
-    rank: int = Field(0, ge=0)
-    world_size: int = Field(1, ge=1)
-    worker: int = Field(0, ge=0)
-    num_workers: int = Field(1, ge=1)
-    threads: int | None = Field(None, ge=1)
-    mean: tuple[float, ...] | None = Field(None, min_length=1, max_length=3)
-    std: tuple[Annotated[float, Field(gt=0)], ...] | None = Field(None, min_length=1, max_length=3)
-    layout: Literal["NHWC", "NCHW"] = "NHWC"
-    max_rejects: int | None = Field(None, ge=0)
+    policy: PolicyOption = option(None, "NAME|FILE|none", "Augment online. Needed to stream from a source.")
+    size: Size | None = option(None, "N|HxW", "Output size. Default: the stored size, or what materialize would take.")
+    crop: Annotated[Crop, Word] | None = option(
+        None, "random|center|pad|none", "Crop online. Outside training, random becomes center and pad none."
+    )
+    flip: bool = option(False, "", "Flip half of the training images horizontally.")
+    device: Annotated[str, Word] = option("cpu", "cpu|gpu|gpu:N|auto", "Where images are decoded and delivered.")
+    pairing: bool | float = option(
+        0.0, "SHARE", "From a source: the share of the middle epochs that use SamplePairing. True is 0.8."
+    )
+    split: Split = option("train", "NAME", "train, validation, test, or train_paired alone.")
+    epochs: int | None = option(None, "N", "The training's length. Required with SamplePairing.", ge=1)
+    schedule: InstanceOf[Schedule] = option(Schedule(), "SCHEDULE", "SamplePairing's phases.")
+    stored_copy: int | None = option(None, "N", "Read this copy, whatever the epoch.", ge=0)
+    threads: int | None = option(None, "N", "Threads. Default: this process's share of the cores.", ge=1, le=1024)
+    mean: Mean | None = option(None, "VALUES", "Give float32 (level / 255 - mean) / std: one value, or one a channel.")
+    std: Std | None = option(None, "VALUES", "See mean.")
+    layout: Layout = option("NHWC", "NHWC|NCHW", "The order of the images' axes.")
+    details: bool = option(False, "", "Also give each sample's name, and its partner's name and label.")
+    max_rejects: int | None = option(None, "N", "From a source: stop past this many bad samples. Default: 1%.", ge=0)
 
     @classmethod
     def spelling(cls, name: str) -> str:
         return name
 
+    @classmethod
+    def parse(cls, given: dict[str, Any], config: Any = None) -> Self:
+        if isinstance(given.get("pairing"), bool):
+            return super().parse(given | {"pairing": 0.0}).model_copy(update={"pairing": given["pairing"]})
+        return super().parse(given, config)
+
+    @property
+    def training(self) -> bool:
+        return self.split.startswith("train")
+
+    @property
+    def phases(self) -> Schedule:
+        """The schedule, with the cycle of paired and plain epochs that the `pairing` share asks for."""
+        schedule = self.schedule
+        if isinstance(self.pairing, bool) or self.pairing in (0, schedule.paired / (schedule.paired + schedule.plain)):
+            return schedule
+        if (schedule.paired, schedule.plain, schedule.unit) != (Schedule.paired, Schedule.plain, Schedule.unit):
+            raise ValueError(f"pairing={self.pairing} contradicts the schedule's own cycle. Give pairing=True.")
+        if not (share := Fraction(self.pairing).limit_denominator(_LONGEST_CYCLE)):
+            raise ValueError(f"pairing={self.pairing} rounds to no epoch in {_LONGEST_CYCLE}. Raise it.")
+        return replace(schedule, paired=share.numerator, plain=share.denominator - share.numerator)
+
+    def source_only(self) -> list[str]:
+        """The options given that mean nothing for a stored dataset."""
+        names = ImageOptions.model_fields.keys() - _ALSO_FOR_STORED | {"max_rejects"}
+        return sorted(self.given(*names) + ["pairing"] * bool(self.pairing))
+
+    def given(self, *names: str) -> list[str]:
+        """Those of `names` that the caller set."""
+        return [name for name in names if name in self.model_fields_set and getattr(self, name) is not None]
+
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.rank >= self.world_size or self.worker >= self.num_workers:
-            raise ValueError("rank must be less than world_size, and worker less than num_workers.")
-        if self.policy is None and (online := self.model_fields_set & _ONLINE_ONLY):
-            raise ValueError(f"{', '.join(sorted(online))}: only for streaming from a source, with policy=.")
+    def _pairing_is_a_share(self) -> Self:
+        if not 0 <= self.pairing <= 1:
+            raise ValueError(f"pairing is {self.pairing}. Give a share from 0 to 1, or True for 0.8.")
+        _ = self.phases
         return self
 
 
-_ONLINE_ONLY = {"pairing", "partner", "patch", "grey", "background", "labels", "label_field", "classes", "max_rejects"}
+_ALSO_FOR_STORED = {"policy", "size", "crop", "flip", "seed", "device"}
+
+
+class BatchOptions(SampleOptions):
+    """How a rank's samples are ordered and batched."""
+
+    batch_size: int = option(256, "N", "Samples a batch.", ge=1)
+    drop_last: bool = option(False, "", "Leave out the samples that do not fill a batch.")
+    shuffle: bool | None = option(None, "", "A new order each epoch. Default: for training only.")
+    rank: int = option(0, "I", "This process's place among those that share an epoch, from 0.", ge=0)
+    world_size: int = option(1, "N", "How many ranks share an epoch.", ge=1)
+    num_workers: int = option(1, "N", "How many readers share a rank's batches. Each gets as many.", ge=1)
+
+
+class StreamOptions(BatchOptions):
+    """Options of `stream` and `Loader`."""
+
+    worker: int = option(0, "I", "This reader's place among its rank's, from 0.", ge=0)
+
+    @model_validator(mode="after")
+    def _worker_exists(self) -> Self:
+        if self.rank >= self.world_size or self.worker >= self.num_workers:
+            raise ValueError("rank must be less than world_size, and worker less than num_workers.")
+        return self
+
+
+class TorchOptions(BatchOptions):
+    """Options of `TorchDataset`."""
+
+    rank: int = option(0, "I", "This process's rank. Default: torch.distributed's when a pass starts.", ge=0)
+    world_size: int = option(1, "N", "How many ranks share an epoch. Default: torch.distributed's.", ge=1)
+    num_workers: int = option(0, "N", "The DataLoader's, if its workers must all get as many batches.", ge=0)
+
+
+class TorchMapOptions(SampleOptions):
+    """Options of `TorchMapDataset`, whose defaults give what torchvision's `ToTensor` gives."""
+
+    mean: Mean | None = option((0.0,), "VALUES", "Give float32 (level / 255 - mean) / std. None gives uint8.")
+    layout: Layout = option("NCHW", "NHWC|NCHW", "The order of the images' axes.")

@@ -1,60 +1,33 @@
-import json
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, class_folders, numbered_arrays, numbers_in, read_samples, write_tree
+from helpers import ROOT, decoded, picture, read_samples
 from hypothesis import given
 from hypothesis import strategies as st
+from loading.support import COUNT, copies_in, numbers, on_host
+from PIL import Image, ImageOps
 
 import augpipe
 from augpipe import AugpipeError, Loader, Policy, Schedule, UsageError
 from augpipe.loading.order import batch_bounds, epoch_order
+from augpipe.options.stream import StreamOptions
 from augpipe.policy import Step
 from augpipe.policy.randomness import key
 
-COUNT = 103
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    return numbered_arrays(tmp_path_factory.mktemp("numbered") / "a.npz", COUNT)
-
-
-@pytest.fixture(scope="module")
-def plain(source):
-    augpipe.materialize(source, source.with_name("plain"), policy=None, copies=2, shards=2, validation=source)
-    return source.with_name("plain")
-
-
-@pytest.fixture(scope="module")
-def paired(photos, tmp_path_factory):
-    out = tmp_path_factory.mktemp("paired")
-    augpipe.materialize(photos, out, copies=5, pairing=0.6, size=16)
-    return out
-
-
-def numbers(batches):
-    return [number for images, _ in batches for number in numbers_in(images)]
-
-
-def copies_in(batches, out):
-    copy_of = {sample["pixels"].tobytes(): sample["copy"] for sample in read_samples(out)}
-    return [{copy_of[image.tobytes()] for image in images}.pop() for images, _ in batches]
+INVERT = Policy(((Step("Invert", 1.0),),))
 
 
 def test_an_epoch_is_every_sample_once_reshuffled(plain, device):
     epoch = augpipe.stream(plain, epoch=0, batch_size=10, device=device)
     assert len(epoch) == 11
-    batches = [[np.from_dlpack(array, device="cpu") for array in batch] for batch in epoch]
+    batches = [on_host(batch) for batch in epoch]
     assert [(array.shape, array.dtype) for array in batches[0]] == [((10, 8, 8, 3), np.uint8), ((10,), np.int64)]
     assert sorted(order := numbers(batches)) == list(range(COUNT))
     assert np.concatenate([labels for _, labels in batches]).tolist() == [number % 5 for number in order]
     assert order == numbers(augpipe.stream(plain, 0)) != numbers(augpipe.stream(plain, 2))
-    assert numbers(augpipe.stream(plain, split="validation")) == list(range(COUNT))
+    assert numbers(augpipe.stream(plain, split="validation")) == list(range(COUNT, COUNT + 20))
 
 
 def test_epochs_follow_the_three_phases_and_take_copies_in_turn(paired):
@@ -141,105 +114,103 @@ def test_a_damaged_dataset_is_an_error_not_a_short_epoch(plain, tmp_path, damage
         list(augpipe.stream(out))
 
 
-def test_streaming_from_a_source_gives_the_copy_that_would_be_stored(photos, tmp_path):
-    options = {"policy": "randaugment", "size": 24, "flip": True}
-    augpipe.materialize(photos, tmp_path, copies=3, **options)
-    online = [
-        (image.tobytes(), label)
-        for batch in augpipe.stream(photos, 2, batch_size=16, **options)
-        for image, label in zip(*batch)
-    ]
-    assert sorted(online) == sorted((s["pixels"].tobytes(), s["label"]) for s in read_samples(tmp_path, "*-c02-*.tar"))
+@pytest.fixture(scope="module", params=["jpg", "png", "grey"])
+def uncropped(request, tmp_path_factory):
+    """Unaugmented shards, and their pixels as Pillow decodes them, in order."""
+    out, grey = tmp_path_factory.mktemp(request.param), request.param == "grey"
+    np.savez(out / "a.npz", images=[picture(n, 200, 301) for n in range(30)], labels=np.arange(30) % 2)
+    format = "jpg" if grey else request.param
+    augpipe.materialize(out / "a.npz", out / "out", policy=None, copies=1, shards=2, format=format, grey=grey)
+    return out / "out", np.stack([decoded(sample[format]) for sample in read_samples(out / "out")])[..., : 3 - 2 * grey]
 
 
-def test_online_pairing_follows_the_schedule(source):
-    loader = Loader(source, policy=Policy(((Step("Invert", 0),),)), pairing=True, epochs=5, batch_size=32)
-    assert [sorted(numbers(loader.epoch(epoch))) != list(range(COUNT)) for epoch in range(5)] == [
-        False,
-        True,
-        True,
-        True,
-        False,
-    ]
-
-
-def test_online_batches_stay_full_despite_bad_files(tmp_path, caplog):
-    source = write_tree(class_folders(tmp_path, 18), {"ant/bad.jpg": "x", "bee/bad.jpg": "x"})
-    assert [images.shape for images, _ in augpipe.stream(source, policy="none", size=8, batch_size=10)] == [
-        (10, 8, 8, 3)
-    ] * 2
-    assert "ant/bad.jpg" in caplog.text
-
-
-@pytest.mark.parametrize("context", [None, "fork", "spawn"])
-def test_torch_workers_change_nothing_and_follow_set_epoch(plain, context):
-    torch = pytest.importorskip("torch")
-    dataset = augpipe.TorchDataset(plain, batch_size=8)
-    next(iter(dataset))  # so that the fork has threads and a graph to leave behind
-    workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": context} if context else {}
-    loader = torch.utils.data.DataLoader(dataset, batch_size=None, **workers)
-    for epoch, start in (0, 0), (1, 0), (1, 3):
-        dataset.set_epoch(epoch, start)
-        assert len(loader) == 13 - start
-        assert numbers(loader) == numbers(augpipe.stream(plain, epoch, start=start, batch_size=8))
-
-
-DDP = """
-import json, sys, torch, augpipe
-torch.distributed.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(192, 5))
-dataset, seen = augpipe.TorchDataset(sys.argv[1], batch_size=17, num_workers=2), []
-for images, labels in torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2):
-    torch.nn.functional.cross_entropy(model(images.flatten(1).float()), labels).backward()
-    seen.append(images[:, 0, 0, 0].tolist())
-json.dump(seen, open(f"{torch.distributed.get_rank()}.json", "w"))
-torch.distributed.destroy_process_group()
-"""
-
-
-def torchrun(*args, cwd=None):
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.run(
-        [*command, *args], cwd=cwd, env=environment, capture_output=True, text=True, check=True, timeout=300
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("floats", [False, True])
+@pytest.mark.parametrize("flip", [False, True])
+def test_every_format_gives_pillows_pixels(uncropped, layout, floats, flip):
+    out, expected = uncropped
+    mean, std = (values[: expected.shape[3]] for values in ((0.1, 0.2, 0.3), (0.5, 0.6, 0.7)))
+    options = {"mean": mean, "std": std} if floats else {}
+    images, _ = next(augpipe.stream(out, shuffle=False, layout=layout, flip=flip, **options))
+    assert images.dtype == (np.float32 if floats else np.uint8) and images.flags.c_contiguous
+    images = images.transpose(0, 2, 3, 1) if layout == "NCHW" else images
+    expected = (expected / 255 - mean) / std if floats else expected
+    straight, mirrored = (
+        np.abs(images - view.astype(float)).max((1, 2, 3)) < 1e-5 for view in (expected, expected[:, :, ::-1])
     )
+    assert (straight ^ mirrored).all() and (8 < mirrored.sum() < 22 if flip else straight.all())
 
 
-def test_ddp_with_two_processes(plain, tmp_path):
-    pytest.importorskip("torch")
-    (tmp_path / "ddp.py").write_text(DDP)
-    torchrun("ddp.py", plain, cwd=tmp_path)
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
-    assert list(map(len, first)) == list(map(len, second)) == [17, 17, 9, 9]
-    assert {number for batch in first + second for number in batch} == set(range(COUNT))
+@pytest.mark.gpu
+def test_the_gpu_gives_the_cpus_batches(paired):
+    options = {"epoch": 2, "epochs": 5, "flip": True, "mean": [0.5], "std": [0.2], "layout": "NCHW", "details": True}
+    cpu, gpu = (next(augpipe.stream(paired, device=device, **options)) for device in ("cpu", "gpu"))
+    images, labels, partner_labels = on_host([*gpu[:2], gpu[2]["partner_labels"]])
+    assert np.allclose(images, cpu[0], atol=1e-5) and np.array_equal(labels, cpu[1])
+    assert np.array_equal(partner_labels, cpu[2]["partner_labels"])
+
+
+def test_auto_says_what_it_chose(plain, monkeypatch, caplog):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert Loader(plain, device="auto").device == "cpu" and "chose the CPU" in caplog.text
+
+
+@pytest.mark.parametrize(("crop", "fixed"), [("random", "center"), ("pad", "none"), ("none", "none")])
+def test_validation_gets_nothing_random(photos, tmp_path, crop, fixed):
+    np.savez(tmp_path / "held.npz", images=[picture(100 + n) for n in range(9)], labels=["ant", "bee", "cat"] * 3)
+    augpipe.materialize(photos, tmp_path / "out", policy=None, copies=1, size=16, validation=tmp_path / "held.npz")
+    loader = Loader(tmp_path / "out", split="val", crop=crop, flip=True, policy=INVERT)
+    expected = next(augpipe.stream(tmp_path / "out", split="val", crop=fixed))[0]
+    assert all(np.array_equal(next(loader.epoch(epoch))[0], expected) for epoch in range(2))
+
+
+def test_a_policy_on_stored_images_reads_one_copy_and_never_augments_twice(plain, paired):
+    stored, inverted = (next(augpipe.stream(plain, 1, policy=policy)) for policy in (None, INVERT))
+    assert len(inverted[1]) == Loader(plain, policy=INVERT).samples == COUNT
+    assert np.array_equal(inverted[0], [ImageOps.invert(Image.fromarray(image)) for image in stored[0]])
+    with pytest.raises(UsageError, match="a second time"):
+        Loader(paired, policy=INVERT, epochs=5)
+
+
+@pytest.mark.parametrize("epoch", [0, 2])
+def test_details_name_each_sample_and_its_partner(paired, epoch):
+    stored = read_samples(paired)
+    by_pixels, label_of = {s["pixels"].tobytes(): s for s in stored}, {s["source"]: s["label"] for s in stored}
+    for images, labels, details in augpipe.stream(paired, epoch, epochs=5, batch_size=16, details=True):
+        samples = [by_pixels[image.tobytes()] for image in images]
+        assert details["names"] == [s["source"] for s in samples] and labels.tolist() == [s["label"] for s in samples]
+        assert details["partner_names"] == [s["partner"] for s in samples] and all(details["partner_names"]) == bool(
+            epoch
+        )
+        assert details["partner_labels"].tolist() == [label_of[s["partner"] or s["source"]] for s in samples]
+
+
+def test_details_of_a_dataset_that_the_first_release_wrote():
+    out = ROOT / "tests/shards/format-1"
+    stored = read_samples(out, "train_paired*.tar")
+    label_of = {sample["source"]: sample["label"] for sample in stored}
+    _, _, details = next(augpipe.stream(out, split="train_paired", shuffle=False, details=True))
+    assert details["names"] == [sample["source"] for sample in stored]
+    assert details["partner_labels"].tolist() == [label_of[sample["partner"]] for sample in stored]
 
 
 @pytest.mark.parametrize(
-    ("script", "module"), [("pytorch", "torch"), ("ddp", "torch"), ("jax", "jax"), ("tensorflow", "tensorflow")]
+    ("options", "message"),
+    [
+        ({"partner": "other-class"}, "partner: only for streaming from a source"),
+        ({"pairing": True, "include": "*.jpg"}, "include, pairing: only for"),
+        ({"levels": "0:4095", "policy": "none"}, "levels: only for"),
+        ({"schedule": Schedule(warmup=2)}, "schedule has no effect"),
+        ({"pairing": 2}, "a share from 0 to 1"),
+        ({"rank": 2, "world_size": 2}, "rank must be less"),
+        ({"mean": (0.5, 0.5)}, "one for each of 3 channels"),
+        ({"split": "test"}, "It has: train, validation"),
+    ],
 )
-def test_the_training_examples_learn(tmp_path, script, module):
-    if subprocess.run([sys.executable, "-c", f"import importlib.util as u; assert u.find_spec({module!r})"]).returncode:
-        pytest.skip(f"needs {module}")
-    labels = np.arange(1500) % 3
-    np.savez(
-        tmp_path / "a.npz",
-        images=np.broadcast_to(np.eye(3, dtype=np.uint8)[labels][:, None, None] * 255, (1500, 16, 16, 3)),
-        labels=labels,
-    )
-    augpipe.materialize(tmp_path / "a.npz", tmp_path / "out", policy=None, copies=2, pairing=0.5)
-    args = [ROOT / f"examples/train_{'pytorch' if script == 'ddp' else script}.py", tmp_path / "out", "6"]
-    done = (
-        torchrun(*args)
-        if script == "ddp"
-        else subprocess.run([sys.executable, *args], capture_output=True, text=True, check=True)
-    )
-    losses = [float(line.split()[-1]) for line in done.stdout.splitlines() if line.startswith("epoch")]
-    assert len(losses) == 6 and losses[-1] < 0.7 * losses[0]
+def test_an_option_that_does_not_apply_is_an_error(plain, options, message):
+    with pytest.raises(UsageError, match=message):
+        Loader(plain, **options)
+
+
+def test_every_option_is_described():
+    assert all(field.description for field in StreamOptions.model_fields.values())

@@ -1,0 +1,91 @@
+"""From stored files to a batch's pixels."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import simplejpeg
+
+from augpipe.dali.decoder import Decoder
+from augpipe.kernels.backend import Backend
+from augpipe.kernels.images import Images, packed
+from augpipe.kernels.portable import Array
+from augpipe.loading.formats import ImageFormat
+from augpipe.policy.crops import FLIP, draw_crops
+from augpipe.policy.draws import PolicyTable
+from augpipe.policy.pairing import others
+from augpipe.render import Recipe
+
+_CACHE_BYTES = 2 << 20  # the CPU decodes this much at once, so that the pixels are still in cache when they are used
+
+
+class StoredPixels:
+    """Decodes stored images, and does to them what is asked for online. Several threads may use it at once."""
+
+    def __init__(self, backend: Backend, recipe: Recipe, format: ImageFormat, all_jpeg: bool, threads: int) -> None:
+        self._backend, self._recipe, self._format, self._table = backend, recipe, format, PolicyTable(recipe.policy)
+        # A DALI pipeline cannot decode into our memory. On the CPU it calls the same library, for the same pixels.
+        self._direct = all_jpeg and backend.name == "cpu"
+        self._decoder_threads, self._thread = 1 if backend.name == "cpu" else threads, threading.local()
+        self._chunk_bytes = _CACHE_BYTES if backend.name == "cpu" else backend.memory_budget() // 3
+
+    def fill(self, images: Array, files: list[np.ndarray], shapes: np.ndarray, keys: np.ndarray) -> None:
+        """`shapes` are the files' heights and widths, and `keys` decide their random draws."""
+        recipe = self._recipe
+        step = max(1, self._chunk_bytes // (3 * int(shapes.prod(1).max())))
+        crops = draw_crops(recipe.crop, recipe.flip, keys, shapes, recipe.size)
+        if self._direct and recipe.crop == "none" and not self._table.slots and (shapes == recipe.size).all():
+            self._fill_uncropped(images, files, crops[:, FLIP].astype(bool), step)
+            return
+        start = 0
+        while start < len(files):
+            chunk = slice(start, start + step)
+            try:
+                with self._backend.in_background():
+                    self._fill_chunk(images[chunk], files[chunk], shapes[chunk], crops[chunk], keys[chunk])
+                start += step
+            except MemoryError:  # the model has taken more of the GPU since the budget was set
+                if not (step := len(files[chunk]) // 2):
+                    raise
+                self._chunk_bytes = step * 3 * int(shapes.prod(1).max())
+
+    def _fill_uncropped(self, images: Array, files: list[np.ndarray], flips: np.ndarray, step: int) -> None:
+        if self._format.as_decoded and not flips.any():
+            _decode_jpegs(files, images)
+            return
+        scratch = np.empty((min(step, len(files)), *self._recipe.size, 3), np.uint8)
+        for chunk in (slice(start, start + step) for start in range(0, len(files), step)):
+            _decode_jpegs(files[chunk], scratch)
+            self._format.write(self._backend, scratch[: len(files[chunk])], images[chunk], flips[chunk])
+
+    def _fill_chunk(
+        self, images: Array, files: list[np.ndarray], shapes: np.ndarray, crops: np.ndarray, keys: np.ndarray
+    ) -> None:
+        backend, size, table = self._backend, self._recipe.size, self._table
+        in_place = self._format.as_decoded and not table.slots
+        with self._decoded(files, shapes) as decoded:
+            views = backend.crop(decoded, crops, size, images if in_place else None)
+        if table.slots:
+            partners = others(keys, np.zeros(len(keys), np.int64)) if table.needs_partner else 0
+            views = backend.apply(views, table.rows(table.draw(keys), *size, partners))
+        if not in_place:
+            self._format.write(backend, views.stacked(), images)
+
+    @contextmanager
+    def _decoded(self, files: list[np.ndarray], shapes: np.ndarray) -> Iterator[Images]:
+        if self._direct:
+            layout, size = packed(shapes)
+            decoded = Images(np.empty(size, np.uint8), layout)
+            _decode_jpegs(files, decoded.each())
+            yield decoded
+            return
+        if not hasattr(self._thread, "decoder"):
+            self._thread.decoder = Decoder(self._backend, len(files), self._decoder_threads)
+        with self._thread.decoder.decode(files) as decoded:
+            yield decoded
+
+
+def _decode_jpegs(files: list[np.ndarray], targets: Array) -> None:
+    for file, target in zip(files, targets):
+        simplejpeg.decode_jpeg(file, buffer=target)
