@@ -4,27 +4,28 @@ import gc
 import multiprocessing
 import threading
 import weakref
+from functools import partial
 
 import pytest
 from loading.support import numbers, python
 
 from augpipe import AugpipeError, Loader
 from augpipe.loading import reader
-from augpipe.loading.decoding import StoredPixels
+from augpipe.loading.stored import StoredFeed
 
 
 @pytest.fixture
 def before_each_batch(monkeypatch):
-    """Installs a function that the loader's threads call with the number of batches begun before."""
-    begun, fill = [], StoredPixels.fill
+    """Installs a function that new loaders' threads call with the number of batches begun before."""
+    begun, start = [], StoredFeed.start
 
     def install(function):
-        def watched(*args):
+        def watched(load, *args):
             begun.append(None)
             function(len(begun) - 1)
-            fill(*args)
+            return load(*args)
 
-        monkeypatch.setattr(StoredPixels, "fill", watched)
+        monkeypatch.setattr(StoredFeed, "start", lambda *args: partial(watched, start(*args)))
         return begun
 
     return install

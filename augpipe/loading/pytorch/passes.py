@@ -121,7 +121,7 @@ class Passes:
         self.row["fetched"][worker.id % _WORKERS if worker else _WORKERS] += 1, samples
 
     def end_fetching(self, rank_samples: float, ahead: int = 0) -> None:
-        """Closes a map-style dataset's pass, which was meant to have so many samples and read `ahead` of its consumer."""
+        """Closes a map-style pass that was to have so many samples, and that was read `ahead` of its consumer."""
         fetched = self.row["fetched"]
         (batches, samples), workers = fetched.sum(0).tolist(), np.count_nonzero(fetched[:_WORKERS, 0])
         whole = batches and samples + samples / batches > rank_samples  # drop_last may leave out nearly a batch
