@@ -7,14 +7,13 @@ from contextlib import contextmanager
 import numpy as np
 import simplejpeg
 
+from augpipe.augmenter import Augmenter
 from augpipe.dali.decoder import Decoder
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array
 from augpipe.loading.formats import ImageFormat
-from augpipe.policy.crops import FLIP, draw_crops
-from augpipe.policy.draws import PolicyTable
-from augpipe.policy.pairing import others
+from augpipe.policy.crops import FLIP
 from augpipe.render import Recipe
 
 _CACHE_BYTES = 2 << 20  # the CPU decodes this much at once, so that the pixels are still in cache when they are used
@@ -24,18 +23,24 @@ class StoredPixels:
     """Decodes stored images, and does to them what is asked for online. Several threads may use it at once."""
 
     def __init__(self, backend: Backend, recipe: Recipe, format: ImageFormat, all_jpeg: bool, threads: int) -> None:
-        self._backend, self._recipe, self._format, self._table = backend, recipe, format, PolicyTable(recipe.policy)
+        self._backend, self._format = backend, format
+        self._augmenter = Augmenter(
+            recipe.policy, recipe.size, recipe.crop, recipe.crop_scale, recipe.flip, recipe.fill
+        )
+        self._has_policy = any(recipe.policy.sub_policies)
         # A DALI pipeline cannot decode into our memory. On the CPU it calls the same library, for the same pixels.
         self._direct = all_jpeg and backend.name == "cpu"
+        self._at_most_flipped = recipe.crop == "none" and not self._has_policy
         self._decoder_threads, self._thread = 1 if backend.name == "cpu" else threads, threading.local()
         self._chunk_bytes = _CACHE_BYTES if backend.name == "cpu" else backend.memory_budget() // 3
 
     def fill(self, images: Array, files: list[np.ndarray], shapes: np.ndarray, keys: np.ndarray) -> None:
         """`shapes` are the files' heights and widths, and `keys` decide their random draws."""
-        recipe = self._recipe
-        step = max(1, self._chunk_bytes // (3 * int(shapes.prod(1).max())))
-        crops = draw_crops(recipe.crop, recipe.flip, keys, shapes, recipe.size)
-        if self._direct and recipe.crop == "none" and not self._table.slots and (shapes == recipe.size).all():
+        image_bytes = 3 * int(shapes.prod(1).max())
+        step = max(1, self._chunk_bytes // image_bytes)
+        if self._direct and self._at_most_flipped and (shapes == self._format.size).all():
+            crops = self._augmenter.make_params(keys, shapes).crops
+            assert crops is not None
             self._fill_uncropped(images, files, crops[:, FLIP].astype(bool), step)
             return
         start = 0
@@ -43,34 +48,28 @@ class StoredPixels:
             chunk = slice(start, start + step)
             try:
                 with self._backend.in_background():
-                    self._fill_chunk(images[chunk], files[chunk], shapes[chunk], crops[chunk], keys[chunk])
+                    self._fill_chunk(images[chunk], files[chunk], shapes[chunk], keys[chunk])
                 start += step
             except MemoryError:  # the model has taken more of the GPU since the budget was set
                 if not (step := len(files[chunk]) // 2):
                     raise
-                self._chunk_bytes = step * 3 * int(shapes.prod(1).max())
+                self._chunk_bytes = step * image_bytes
 
     def _fill_uncropped(self, images: Array, files: list[np.ndarray], flips: np.ndarray, step: int) -> None:
         if self._format.as_decoded and not flips.any():
             _decode_jpegs(files, images)
             return
-        scratch = np.empty((min(step, len(files)), *self._recipe.size, 3), np.uint8)
+        scratch = np.empty((min(step, len(files)), *self._format.size, 3), np.uint8)
         for chunk in (slice(start, start + step) for start in range(0, len(files), step)):
             _decode_jpegs(files[chunk], scratch)
             self._format.write(self._backend, scratch[: len(files[chunk])], images[chunk], flips[chunk])
 
-    def _fill_chunk(
-        self, images: Array, files: list[np.ndarray], shapes: np.ndarray, crops: np.ndarray, keys: np.ndarray
-    ) -> None:
-        backend, size, table = self._backend, self._recipe.size, self._table
-        in_place = self._format.as_decoded and not table.slots
+    def _fill_chunk(self, images: Array, files: list[np.ndarray], shapes: np.ndarray, keys: np.ndarray) -> None:
+        params, in_place = self._augmenter.make_params(keys, shapes), self._format.as_decoded and not self._has_policy
         with self._decoded(files, shapes) as decoded:
-            views = backend.crop(decoded, crops, size, images if in_place else None)
-        if table.slots:
-            partners = others(keys, np.zeros(len(keys), np.int64)) if table.needs_partner else 0
-            views = backend.apply(views, table.rows(table.draw(keys), *size, partners))
+            views = self._augmenter.apply(self._backend, decoded, params, out=images if in_place else None)
         if not in_place:
-            self._format.write(backend, views.stacked(), images)
+            self._format.write(self._backend, views.stacked(), images)
 
     @contextmanager
     def _decoded(self, files: list[np.ndarray], shapes: np.ndarray) -> Iterator[Images]:

@@ -20,14 +20,16 @@ from augpipe.policy.randomness import key
 from augpipe.progress import log
 from augpipe.render import Copy, Recipe, Renderer
 from augpipe.render.budget import Budget
-from augpipe.render.recipe import cut_windows, native_size
+from augpipe.render.recipe import cut_windows
+from augpipe.render.survey import survey
 from augpipe.shards.manifest import TRAIN
 from augpipe.sources import Index, ReadOptions, Reject, Source, temporary_dataset
 from augpipe.text import readable
 
 _FILE_BYTES_IN_FLIGHT = 128 << 20  # in all threads together
-_FILE_BYTES_A_PART = 32 << 20
+_FILE_BYTES_A_PART = 16 << 20  # a pairing window may have more, but the renderer reads no more at once
 _GPU_HOST_THREADS = 8
+_USUAL_PART = 256  # samples; a larger one only costs a new decoder
 
 
 class OnlineFeed:
@@ -45,7 +47,7 @@ class OnlineFeed:
         dataset = unpacked.enter_context(temporary_dataset(source, ReadOptions.of(options)))
         if options.split not in dataset.splits:
             raise UsageError(f"{dataset.name} has no split {options.split!r}. It has: {', '.join(dataset.splits)}.")
-        recipe = Recipe.resolve(options, native_size(dataset.train))
+        recipe = Recipe.resolve(options, survey(dataset.train, options.levels))
         self.index, self.options = dataset.splits[options.split], options
         self.recipe = recipe if options.split == TRAIN else recipe.for_evaluation()
         self.counts, self.classes = np.array([len(self.index)]), self.index.classes or self.index.target_names
@@ -79,7 +81,7 @@ class _OnlineLoad:
 
     def __init__(self, feed: OnlineFeed, backend: Backend, pool: ThreadPool) -> None:
         self._feed, self._backend = feed, backend  # the feed's unpacked files last as long as it does
-        self._renderer = Renderer(feed.index, feed.recipe, backend, 1, feed.pairing, pool)
+        self._renderer = Renderer(feed.index, feed.recipe, backend, _USUAL_PART, feed.pairing, pool)
         self._budget = Budget(feed.options.max_rejects, len(feed.index), "Raise max_rejects to go on.")
         self._budget_lock, self._memory = threading.Lock(), ByteSemaphore(_FILE_BYTES_IN_FLIGHT)
         self._note(feed.index.rejects)
@@ -90,7 +92,7 @@ class _OnlineLoad:
         empty, copy = np.arange(len(images)), Copy(phase.epoch, phase.paired)
         for attempt in count(1):
             wanted = samples[empty]
-            with self._memory.hold(int(index.images["size"][wanted].sum(dtype=np.int64))):
+            with self._memory.hold(min(int(index.images["size"][wanted].sum(dtype=np.int64)), _FILE_BYTES_A_PART)):
                 done = self._renderer.render(wanted, windows[empty] - windows[0], [copy], lambda pixels: pixels)
             self._note([Reject(index.name(sample), reason) for sample, reason in done.rejects.items()])
             if done.views:

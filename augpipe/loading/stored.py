@@ -12,6 +12,7 @@ from augpipe.loading.formats import ImageFormat
 from augpipe.loading.splits import StoredSplit
 from augpipe.options.stream import SampleOptions
 from augpipe.policy import Policy
+from augpipe.policy.crops import USUAL_SCALE
 from augpipe.policy.randomness import Purpose, key
 from augpipe.progress import log
 from augpipe.render import Recipe
@@ -55,7 +56,13 @@ class StoredFeed:
                     "Leave policy= out, or stream from the source."
                 )
         grey = all(split.manifest.options["grey"] for split in self._splits)
-        recipe = Recipe(policy, size, options.crop or "none", options.flip, grey=grey, seed=options.seed)
+        crop = options.crop or ("random" if options.crop_scale else "none")
+        if options.given("fill") and crop != "pad" and options.policy is None:
+            raise UsageError('fill has no effect on stored images without crop="pad" or a policy.')
+        scale = options.crop_scale or USUAL_SCALE
+        recipe = Recipe(
+            policy, size, crop, options.flip, grey=grey, seed=options.seed, fill=options.fill, crop_scale=scale
+        )
         return recipe if options.training else recipe.for_evaluation()
 
     def shuffle_window(self, world_size: int) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
@@ -47,12 +47,6 @@ class SampleOptions(ImageOptions):
     def spelling(cls, name: str) -> str:
         return name
 
-    @classmethod
-    def parse(cls, given: dict[str, Any], config: Any = None) -> Self:
-        if isinstance(given.get("pairing"), bool):
-            return super().parse(given | {"pairing": 0.0}).model_copy(update={"pairing": given["pairing"]})
-        return super().parse(given, config)
-
     @property
     def training(self) -> bool:
         return self.split.startswith("train")
@@ -86,7 +80,7 @@ class SampleOptions(ImageOptions):
         return self
 
 
-_ALSO_FOR_STORED = {"policy", "size", "crop", "flip", "seed", "device"}
+_ALSO_FOR_STORED = {"policy", "size", "crop", "crop_scale", "fill", "flip", "seed", "device"}
 
 
 class BatchOptions(SampleOptions):

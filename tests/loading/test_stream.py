@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 import augpipe
 from augpipe import AugpipeError, Loader, Policy, Schedule, UsageError
+from augpipe.dali.decoder import Decoder
 from augpipe.loading.order import batch_bounds, epoch_order
 from augpipe.options.stream import StreamOptions
 from augpipe.policy import Step
@@ -150,6 +151,28 @@ def test_the_gpu_gives_the_cpus_batches(paired):
     assert np.array_equal(partner_labels, cpu[2]["partner_labels"])
 
 
+@pytest.mark.gpu
+def test_a_batch_that_the_gpu_cannot_decode_at_once_is_decoded_in_halves(plain, monkeypatch):
+    sizes, decode = [], Decoder.decode
+
+    def cramped(self, files):
+        sizes.append(len(files))
+        if len(files) > 30:
+            raise MemoryError
+        return decode(self, files)
+
+    monkeypatch.setattr(Decoder, "decode", cramped)
+    assert sorted(numbers(map(on_host, augpipe.stream(plain, device="gpu")))) == list(range(COUNT))
+    assert sizes == [103, 51, 25, 25, 25, 25, 3]
+
+
+def test_fill_and_crop_scale_apply_to_stored_images(plain, paired):
+    padded, _ = next(augpipe.stream(plain, crop="pad", fill="blue"))
+    assert set(np.unique(padded[..., 2])) == {0, 255}
+    whole, zoomed = (next(augpipe.stream(paired, stored_copy=0, crop_scale=scale))[0] for scale in ("1:1", "0.1:0.2"))
+    assert np.array_equal(whole, next(augpipe.stream(paired, stored_copy=0))[0]) and not np.array_equal(whole, zoomed)
+
+
 def test_auto_says_what_it_chose(plain, monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert Loader(plain, device="auto").device == "cpu" and "chose the CPU" in caplog.text
@@ -201,6 +224,7 @@ def test_details_of_a_dataset_that_the_first_release_wrote():
         ({"pairing": True, "include": "*.jpg"}, "include, pairing: only for"),
         ({"levels": "0:4095", "policy": "none"}, "levels: only for"),
         ({"schedule": Schedule(warmup=2)}, "schedule has no effect"),
+        ({"fill": "white"}, "fill has no effect"),
         ({"pairing": 2}, "a share from 0 to 1"),
         ({"rank": 2, "world_size": 2}, "rank must be less"),
         ({"mean": (0.5, 0.5)}, "one for each of 3 channels"),
