@@ -42,6 +42,7 @@ from augpipe.kernels.grid_backend import GridBackend
 
 SOURCES = {1: 8000, 8: 3000, 16: 2000}  # by copies, in a round of one task; a real job's tasks have about 11,000
 OPTIONS = {"size": 224, "shards": 1}
+WARM_UP_SOURCES = 1000
 ROOM = 2 << 30
 
 
@@ -202,7 +203,7 @@ def main():
     details, results = sys.stderr if args.json else sys.stdout, {}
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
-        few = repeat_photos(args.data, folder, 1000)
+        few = repeat_photos(args.data, folder, WARM_UP_SOURCES)
         files, encoding = typical_outputs(few)
         size = np.mean([len(file) for file in files])
         print(f"simplejpeg takes {encoding:.0f} µs for an output on this core, of {size:,.0f} bytes.", file=details)
