@@ -8,11 +8,13 @@ from augpipe.errors import AugpipeError, UsageError
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from augpipe.augmenter.transform import Transform
     from augpipe.dali.operators import augment, sample_pairing
     from augpipe.job.materialize import materialize
     from augpipe.loading.loader import Loader, stream
     from augpipe.loading.pytorch import TorchDataset as TorchDataset
-    from augpipe.policy import Policy, Schedule
+    from augpipe.loading.pytorch import TorchMapDataset as TorchMapDataset
+    from augpipe.policy import Policy, Schedule, Step
     from augpipe.report.preview import preview
     from augpipe.report.summary import inspect
     from augpipe.search.api import score_policies as score_policies
@@ -25,7 +27,10 @@ _HOMES = {
     "Loader": "loading.loader",
     "Policy": "policy",
     "Schedule": "policy",
+    "Step": "policy",
     "TorchDataset": "loading.pytorch",
+    "TorchMapDataset": "loading.pytorch",
+    "Transform": "augmenter.transform",
     "augment": "dali.operators",
     "evaluate": "search.evaluate",
     "inspect": "report.summary",
@@ -44,6 +49,8 @@ __all__ = [
     "Loader",
     "Policy",
     "Schedule",
+    "Step",
+    "Transform",
     "UsageError",
     "augment",
     "inspect",

@@ -11,6 +11,7 @@ from numba.extending import register_jitable
 
 from augpipe.kernels import dispatch, pixels
 from augpipe.kernels.dispatch import ARGUMENTS, FILL, SEED, VALUE
+from augpipe.kernels.look_up import look_up
 from augpipe.kernels.portable import Array, f32, i32, inlined, u8, u32, u64
 from augpipe.kernels.simd import copy_bytes
 from augpipe.policy.crops import REFLECT
@@ -28,22 +29,42 @@ def rgb(source: Array, pixel: int) -> tuple[int, int, int]:
 
 @_allocating
 def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
-    offsets, fill = np.empty(w, np.int32), i32(row[FILL])
+    offsets, ground, fill = np.empty(w, np.int32), np.empty(3 * w, np.uint8), i32(row[FILL])
+    for i in range(3 * w):
+        ground[i] = pixels.fill_level(fill, i % 3)
     xx, xy, x0, yx, yy, y0 = row[ARGUMENTS : ARGUMENTS + 6]
     column_step, line_step = i32(xx), i32(yx)
     for y in range(h):
         column, line = pixels.warp_start(xy, x0, y), pixels.warp_start(yy, y0, y)
-        for x in range(w):  # apart from the copying, so that it vectorises
-            offsets[x] = pixels.warp_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+        first, end = i32(w), i32(0)  # of the pixels that come from inside the image, which lie side by side
         for x in range(w):
-            at, to = offsets[x], (y * w + x) * 3
-            if at < 0 and fill == REFLECT:
-                at = pixels.mirror_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
-            if u64(at) < u64(len(source) - 3) and to < len(source) - 3:
-                copy_bytes(target, to, source, at, 4)  # one move; the next pixel overwrites the fourth byte
-            else:
-                for k in range(3):
-                    target[u64(to + k)] = source[u64(at + k)] if at >= 0 else pixels.fill_level(fill, k)
+            offsets[x] = at = pixels.warp_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+            first, end = min(first, i32(x if at >= 0 else w)), max(end, i32(x + 1 if at >= 0 else 0))
+        if fill == REFLECT:
+            for start, stop in (i32(0), first), (max(first, end), i32(w)):
+                for x in range(start, stop):
+                    offsets[x] = pixels.mirror_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+            first, end = i32(0), i32(w)
+        elif end - first < w:
+            copy_bytes(target, 3 * w * y, ground, 0, 3 * w)
+        if first < end:
+            _gather(source, offsets[first:end], target[3 * (w * y + first) :])
+
+
+@inlined
+def _gather(source: Array, offsets: Array, target: Array) -> None:
+    """Four bytes a move where that stays inside both images: the next pixel overwrites the fourth."""
+    furthest, adjacent = i32(0), True
+    for x in range(len(offsets)):
+        furthest, adjacent = max(furthest, offsets[x]), adjacent & (offsets[x] == i32(offsets[0] + 3 * x))
+    if adjacent:
+        copy_bytes(target, 0, source, offsets[0], 3 * len(offsets))
+        return
+    quick = len(offsets) - 1 if furthest < len(source) - 3 else 0
+    for x in range(quick):
+        copy_bytes(target, 3 * x, source, offsets[x], 4)
+    for x in range(quick, len(offsets)):
+        copy_bytes(target, 3 * x, source, offsets[u64(x)], 3)
 
 
 @_allocating
@@ -106,19 +127,12 @@ def _histograms(source: Array) -> Array:
     return counts
 
 
-@_allocating
-def _look_up(source: Array, target: Array, tables: Array) -> None:
-    for i in range(len(source) // 3):
-        for k in range(3):
-            target[u64(3 * i + k)] = tables[u64(256 * k + source[u64(3 * i + k)])]
-
-
 def _histogram_loop(function: Function) -> Loop:
     def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
         counts, tables = _histograms(source), np.empty(768, np.uint8)
         for k in range(3):
             function(counts, tables, 256 * k)
-        _look_up(source, target, tables)
+        look_up(source, target, tables)
 
     return loop
 
@@ -128,7 +142,7 @@ def _curve_loop(function: Function) -> Loop:
         tables = np.empty(768, np.uint8)
         for level in range(256):
             tables[level] = tables[256 + level] = tables[512 + level] = u8(function(i32(level), f32(row[VALUE])))
-        _look_up(source, target, tables)
+        look_up(source, target, tables)
 
     return loop
 

@@ -16,7 +16,7 @@ class Images(NamedTuple):
     @classmethod
     def dense(cls, pixels: Array) -> "Images":
         """From an array of (images, height, width, 3)."""
-        return cls(pixels.ravel(), packed(np.full((len(pixels), 2), pixels.shape[1:3]))[0])
+        return cls(pixels.ravel(), packed(np.array([pixels.shape[1:3]], np.int64).repeat(len(pixels), 0))[0])
 
     @property
     def shapes(self) -> np.ndarray:

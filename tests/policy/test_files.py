@@ -94,3 +94,51 @@ def test_autoaugment_equals_torchvisions(dataset):
 
 def test_the_published_fast_autoaugment_policies_load(data):
     assert sorted(len(Policy.load(path)) for path in (data / "policies").iterdir()) == [493, 497, 498]
+
+
+def test_the_official_codes_further_ops_keep_their_ranges():
+    policy = Policy.from_json([[["TranslateXAbs", 1, 0.2], ["Posterize2", 1, 0.5], ["CutoutAbs", 1, 0.25]]])
+    assert policy.sub_policies == ((Step("TranslateXAbs", 1, 2), Step("Posterize", 1, 2), Step("CutoutAbs", 1, 5)),)
+
+
+@pytest.mark.parametrize(
+    ("sub_policies", "message"),
+    [
+        ([[Step("Rotat", 1, 9)]], "Did you mean Rotate"),
+        ([[Step("Rotate", 1, 500)]], "-180 to 180"),
+        ([[Step("Rotate")]], "value"),
+        ([[Step("Invert", 2)]], "from 0 to 1"),
+        ([Step("Invert")], "must be a list of ops"),
+        ([], "at least one"),
+    ],
+)
+def test_a_policy_built_in_python_is_checked(sub_policies, message):
+    with pytest.raises(UsageError, match=message):
+        Policy(sub_policies)
+
+
+@pytest.mark.parametrize("text", ["rand-m9-n2", "rand-m7-n4-mstd1.0-inc1", "rand-m8-n1-mstd101-p0.8"])
+def test_timms_strings_draw_the_ops_and_values_that_timm_draws(text):
+    import random
+    from collections import defaultdict
+
+    theirs, calls = pytest.importorskip("timm.data.auto_augment").rand_augment_transform(text), defaultdict(list)
+    for op in theirs.ops:
+        name = op.name.removesuffix("Increasing").removesuffix("Rel")
+        op.aug_fn = lambda image, value=0, name=name, **_: calls[name].append(abs(value))
+    random.seed(0)
+    np.random.seed(0)
+    for _ in range(10_000):
+        theirs(None)
+    policy = Policy.load(text)
+    assert policy.frequencies() == pytest.approx({op: len(seen) / 10_000 for op, seen in calls.items()}, rel=0.15)
+    for op, seen in calls.items():
+        ours = [step.value or 0 for steps in policy.sub_policies for step in steps if step.op == op]
+        assert np.mean(ours) == pytest.approx(np.mean(seen), abs=0.25 * np.std(seen) + 1e-4), op
+        assert np.std(ours) == pytest.approx(np.std(seen), rel=0.2, abs=1e-4), op
+
+
+@pytest.mark.parametrize("text", ["rand-m9-x2", "rand-m9-m8", "rand-n0", "rand-tweights", "rand-p7"])
+def test_a_timm_string_is_never_read_in_part(text):
+    with pytest.raises(UsageError, match=text):
+        Policy.load(text)
