@@ -12,7 +12,9 @@ from augpipe.concurrency import START_UP
 from augpipe.text import byte_size
 
 if TYPE_CHECKING:
-    from augpipe.job.materialize import Result
+    from augpipe.job.result import Result
+
+_LISTED = 40  # rows of a long table
 
 
 @click.command()
@@ -31,10 +33,12 @@ def demo(folder: str, device: str, as_json: bool) -> None:
 @command_with("JobOptions")
 @sources_argument
 @click.argument("out")
+@click.option("--dry-run", is_flag=True, help="Say how the source is read and what would be written; write nothing.")
+@click.option("--overwrite", is_flag=True, help="Replace another augpipe output in OUT, once the new one is whole.")
 @config_option
 @json_option
 def materialize(source: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:
-    """Write augmented WebDataset shards. Run again to resume or repair.
+    """Write augmented WebDataset shards. Run again to resume, repair, or add copies.
 
     SOURCE is a folder, a file, a glob or a brace pattern, here or in a bucket.
     """
@@ -44,6 +48,8 @@ def materialize(source: tuple[str, ...], out: str, as_json: bool, **options: Any
 def _say_result(result: "Result", as_json: bool) -> None:
     if as_json:
         return say_json(asdict(result))
+    if result.dry_run:
+        return _say_plan(result)
     if result.images:
         say(f"Wrote {result.images:,} images in {result.seconds:.1f} s ({result.images_per_second:,.0f} a second).")
         busy = {stage: seconds for stage, seconds in result.stages.items() if stage != START_UP}
@@ -54,10 +60,43 @@ def _say_result(result: "Result", as_json: bool) -> None:
     if result.complete:
         size = byte_size(result.bytes)
         say(f"{result.out} is complete: {result.samples:,} samples in {result.shards:,} shards, {size}.")
+        say(f"Its images are {_framing(result)}.")
     else:
         say(f"This run's share of {result.out} is done; `augpipe inspect` shows what is left.")
     if result.rejects:
         say(f"Rejected {result.rejects:,} samples; rejects.jsonl {'lists' if result.complete else 'will list'} them.")
+    if result.leaks and result.complete:
+        say(f"leaks.jsonl lists {len(result.leaks):,} held-out images that are in training too.")
+
+
+def _say_plan(result: "Result") -> None:
+    splits, classes = result.splits, result.classes
+    columns = "images", "samples_a_copy", "split_from", "labels_from"
+    say_table(
+        ("Split", "Images", "Samples a copy", "Why this split", "Labels from"),
+        [(name, *(split[column] for column in columns)) for name, split in splits.items()],
+    )
+    if classes:
+        say(f"\n{len(classes):,} classes{_cut_short(classes)}")
+        counts = [(n, name, *(split["by_class"][name] for split in splits.values())) for n, name in enumerate(classes)]
+        say_table(("Label", "Name", *splits), counts[:_LISTED])
+    if result.leaks:
+        say(f"\n{len(result.leaks):,} held-out images are in training too{_cut_short(result.leaks)}")
+        leaks = [list(map(str, leak.values())) for leak in result.leaks[:_LISTED]]
+        say_table(("Split", "Source", "Label", "In training", "Its label"), leaks)
+    say(f"\nIgnored: {', '.join(f'{count:,} {what}' for what, count in result.ignored.items()) or 'nothing'}.")
+    if result.rejects:
+        say(f"Rejected before decoding: {result.rejects:,} samples.")
+    say(f"Would write {result.copies} copies under the policy {result.policy}: {_framing(result)}.")
+    say(f"That is about {byte_size(result.estimated_bytes)} in {result.out}. Nothing was written.")
+
+
+def _framing(result: "Result") -> str:
+    return f"{result.size[0]}x{result.size[1]} {result.format}, crop {result.crop}"
+
+
+def _cut_short(items: list[Any]) -> str:
+    return f" (the first {_LISTED}; --json has all):" if len(items) > _LISTED else ":"
 
 
 @command_with("JobOptions")
@@ -93,6 +132,8 @@ def inspect(out: str, html: str | None, as_json: bool) -> None:
         say(f"\n{title}")
         if rows:
             say_table(header, rows)
+    if summary["missing"]:
+        say(f"\nAn addition to it is unfinished: {len(summary['missing']):,} tasks are missing. Run its command again.")
 
 
 @click.command()

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from augpipe.concurrency import cores
+from augpipe.cores import cores
 from augpipe.errors import AugpipeError
+from augpipe.gpu import choose_backend
 from augpipe.job.spec import train_job
 from augpipe.job.worker import Worker
-from augpipe.kernels.devices import backend_for
 from augpipe.options import JobOptions
 from augpipe.sources import ReadOptions, Source, temporary_dataset
 from augpipe.storage import open_store
@@ -36,6 +36,8 @@ ADVICE = {
 
 @dataclass(frozen=True)
 class Benchmark:
+    """What `bench` measured, and what that means for the whole job."""
+
     device: str
     images_per_second: float
     ceilings: dict[str, float]  # images a second if the stage had all its threads to itself, lowest first
@@ -55,7 +57,7 @@ def bench(
 ) -> Benchmark:
     """Runs parts of the real job into a temporary folder inside `folder`, and removes it."""
     settings = JobOptions.parse(options, config)
-    backend, threads = backend_for(settings.device), settings.threads or cores()
+    backend, threads = choose_backend(settings.device), settings.threads or cores()
     with (
         temporary_dataset(source, ReadOptions.of(settings)) as dataset,
         tempfile.TemporaryDirectory(prefix=".augpipe-bench-", dir=folder) as scratch,
@@ -63,7 +65,8 @@ def bench(
     ):
         job = train_job(dataset.train, settings, backend.name, dataset.name, dataset.stamp)
         samples = len(job.index)
-        job = replace(job, plan=replace(job.plan, tasks=min(samples, -(-job.estimated_bytes(samples) // _TASK_BYTES))))
+        tasks_of_round = min(samples, -(-samples * job.round_copies * job.sample_bytes // _TASK_BYTES))
+        job = replace(job, plan=replace(job.plan, tasks=tasks_of_round))
         worker, tasks = (
             Worker({job.name: job}, store, backend, threads, settings.batch_size),
             itertools.cycle(job.tasks),
@@ -91,7 +94,7 @@ def bench(
     ceilings = {"disk": disk * images / written}
     for stage, busy in worker.clock.take().items():
         if stage in ADVICE and busy > 0:
-            ceilings[stage] = images / busy * (1 if stage in ("write", "publish") else worker.lanes)
+            ceilings[stage] = images / busy * (1 if stage in ("write", "publish") else worker.batch_threads)
     ceilings = {stage: round(rate) for stage, rate in sorted(ceilings.items(), key=lambda item: item[1])}
     total, slowest = samples * len(job.copies), next(iter(ceilings))
     advice = f"The slowest stage is {slowest}. {ADVICE[slowest]}"

@@ -1,74 +1,74 @@
-"""The last step, taken by whichever run finds every task done: the manifest and the readers' files."""
+"""The last step, taken by whichever run finds every task done: from the receipts to the manifest."""
 
-import hashlib
-from dataclasses import replace
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from augpipe.errors import AugpipeError
-from augpipe.job.records import reject_line
-from augpipe.job.state import SPLITS, State, tasks_of
-from augpipe.progress import log
-from augpipe.shards import manifest as manifests
-from augpipe.shards.manifest import Manifest
-from augpipe.shards.readers import CARD, dataset_card, reader_files
-from augpipe.shards.writer import stored
+from augpipe.job.leaks import Leaks
+from augpipe.job.spec import Task
+from augpipe.job.state import Receipt, Record, State, recorded_tasks, state_files
+from augpipe.shards.manifest import LEAKS, REJECTS, SPLITS, TRAIN, Manifest
+from augpipe.shards.overwrite import STAGING, move_in
+from augpipe.shards.publish import publish
 from augpipe.sources import Reject
 from augpipe.sources.dataset import CACHE_FOLDER
 from augpipe.storage import Store
-from augpipe.storage.folder import Folder
-from augpipe.storage.store import OWN_FOLDER
-
-REJECTS = "rejects.jsonl"
+from augpipe.text import readable
 
 
-def assemble(state: State) -> tuple[Manifest, list[tuple[str, Reject]]] | None:
-    """From the receipts; None while any is missing."""
-    records = state.records()
-    tasks = tasks_of(records)
-    if not state.finished() >= set(map(str, tasks)) or len(receipts := state.receipts(tasks)) < len(tasks):
-        return None
-    rejects = [(split, Reject(*reject)) for split, record in records.items() for reject in record["rejects"]]
-    rejects += [(task.split, reject) for task, receipt in receipts.items() for reject in receipt.rejects]
-    shards = [(SPLITS.index(task.split), shard) for task, receipt in receipts.items() for shard in receipt.shards]
-    ordered = [shard for _, shard in sorted(shards, key=lambda pair: (pair[0], pair[1].copy))]
-    train = records["train"]
-    options = {"policy": train["policy"]["name"], **train["options"]}
-    described = train["versions"], train["source"], options, train["policy"], train["classes"]
-    return Manifest(*described, len(rejects), ordered, []), sorted(rejects)
+@dataclass(frozen=True)
+class Finished:
+    """A job whose every task has its receipt."""
+
+    state: State
+    records: dict[str, Record]
+    receipts: dict[Task, Receipt]
+
+    @classmethod
+    def find(cls, state: State) -> "Finished | None":
+        records = state.records()
+        if TRAIN not in records or state.unreceipted(records):
+            return None
+        tasks = recorded_tasks(records)
+        receipts = state.receipts(tasks)
+        return cls(state, records, receipts) if len(receipts) == len(tasks) else None
+
+    def rejects(self) -> list[tuple[str, Reject]]:
+        """With their splits, and each once, however many rounds and repeats met it."""
+        indexed = {(split, Reject(*reject)) for split, record in self.records.items() for reject in record["rejects"]}
+        read = {(task.split, reject) for task, receipt in self.receipts.items() for reject in receipt.rejects}
+        return sorted(indexed | read)
+
+    def publish(self, out: Store, leaks: Leaks, searched: Mapping[str, object]) -> Manifest:
+        """`leaks` are those of the `searched` splits. Any others keep what an earlier run listed."""
+        train, rejects = self.records[TRAIN], self.rejects()
+        shards = [(SPLITS.index(task.split), shard) for task, done in self.receipts.items() for shard in done.shards]
+        ordered = [shard for _, shard in sorted(shards, key=lambda pair: (pair[0], pair[1].copy))]
+        if not any(shard.split.startswith(TRAIN) for shard in ordered):
+            raise AugpipeError("None of the images can be read. {}: {}.".format(*rejects[0][1]))
+        options = {"policy": train["policy"]["name"], **train["options"]}
+        described = train["versions"], train["source"], options, train["policy"], train["classes"]
+        manifest = Manifest(*described, len(rejects), ordered, [])
+        lines = ({"split": split, "source": readable(source), "reason": why} for split, (source, why) in rejects)
+        reports = {REJECTS: "".join(f"{json.dumps(line)}\n" for line in lines).encode()}
+        if leaked := leaks.to_bytes() + self._earlier_leaks(out, self.records.keys() - searched.keys()):
+            reports[LEAKS] = leaked
+        if self.state.store is out:
+            return publish(out, manifest, reports)
+        return move_in(out, manifest, reports, state_files(self.records, self.receipts))
+
+    @staticmethod
+    def _earlier_leaks(out: Store, splits: set[str]) -> bytes:
+        lines = out.read(LEAKS).splitlines(keepends=True) if splits and out.entry(LEAKS) else []
+        return b"".join(line for line in lines if json.loads(line)["split"] in splits)
 
 
-def publish(store: Store, manifest: Manifest, rejects: list[tuple[str, Reject]]) -> Manifest:
-    files = reader_files(manifest) | {
-        REJECTS: "".join(reject_line(split, *reject) for split, reject in rejects).encode()
-    }
-    manifest = replace(manifest, files=[stored(name, data) for name, data in files.items()])
-    for name, data in (files | {CARD: dataset_card(manifest), manifests.NAME: manifest.to_bytes()}).items():
-        if name == manifests.NAME:
-            store.settle()
-        _write_own(store, name, data)
-    store.settle()
-    clear_cache(store)
-    if isinstance(store, Folder):
-        store.drop_abandoned_drafts()
-    return manifest
-
-
-def clear_cache(store: Store) -> None:
-    for entry in list(store.walk(CACHE_FOLDER)):
-        store.delete(entry.name)
-
-
-def _write_own(store: Store, name: str, data: bytes) -> None:
-    """Write over only what augpipe put there. A mark, made first, says which names those are."""
-    mark = f"{OWN_FOLDER}/written/{name}"
-    present = store.read(name) if store.entry(name) else None
-    if present == data:
+def clear_cache(out: Store) -> None:
+    """Deletes what was unpacked, unless another run is reading it or is still to come."""
+    state = State(out)
+    if not state.has_manifest() or state.unreceipted(state.records()) or State(out.inside(STAGING)).record(TRAIN):
         return
-    written = store.read(mark).decode().split() if store.entry(mark) else []
-    if name == CARD and present is not None and hashlib.sha256(present).hexdigest() not in written:
-        return log.warning("Kept your own %s. Hugging Face needs its header to list each split's files.", CARD)
-    if present is not None and not written:
-        raise AugpipeError(
-            f"{store.location}/{name} is in the way, and augpipe did not write it. Move it and run again."
-        )
-    store.write(mark, " ".join(dict.fromkeys([*written, hashlib.sha256(data).hexdigest()])).encode())
-    store.write(name, data)
+    if not out.other_writers():
+        for entry in list(out.walk(CACHE_FOLDER)):
+            out.delete(entry.name)

@@ -7,16 +7,10 @@ import numpy as np
 
 from augpipe.policy.randomness import Purpose, key, shuffled
 
-_SHARD_BYTES = 256 << 20
-_SHARD_SAMPLES = 65_536  # small images too should come in tasks of a few seconds
-_LOADER_WORKERS = 8
-_FEWEST_A_SHARD = 4
-_BATCH_BYTES = 256 << 20
-
 
 @dataclass(frozen=True)
 class Plan:
-    """A task writes one shard of every copy. Nothing here grows with the dataset."""
+    """A shuffle of the samples, cut into equal parts, one for each shard of a copy. It is never held whole."""
 
     samples: int
     tasks: int
@@ -44,21 +38,14 @@ class Plan:
         return runs * self.run + within
 
 
-def default_shards(samples: int, sample_bytes: int) -> int:
-    """About 256 MiB each, in a number that 8 loader workers share evenly (64, for large sets)."""
-    wanted = max(-(-samples * sample_bytes // _SHARD_BYTES), -(-samples // _SHARD_SAMPLES))
-    multiple = _LOADER_WORKERS**2 if wanted > _LOADER_WORKERS**2 else _LOADER_WORKERS
-    return max(1, min(-(-wanted // multiple) * multiple, samples // _FEWEST_A_SHARD))
-
-
-def cut_batches(windows: np.ndarray, sizes: np.ndarray, batch_size: int) -> Iterator[slice]:
-    """Whole windows, up to `batch_size` samples; fewer where their files are large."""
+def cut_batches(windows: np.ndarray, sizes: np.ndarray, batch_size: int, most_bytes: int) -> Iterator[slice]:
+    """Whole windows, and at least one: up to `batch_size` samples, whose `sizes` add up to `most_bytes` at most."""
     edges = np.flatnonzero(np.diff(windows, prepend=-1, append=-1))
     read = np.append(0, np.cumsum(sizes, dtype=np.int64))[edges]
     first = 0
     while first < len(edges) - 1:
         by_count = np.searchsorted(edges, edges[first] + batch_size, "right")
-        by_bytes = np.searchsorted(read, read[first] + _BATCH_BYTES, "right")
+        by_bytes = np.searchsorted(read, read[first] + most_bytes, "right")
         last = max(first + 1, int(min(by_count, by_bytes)) - 1)
         yield slice(int(edges[first]), int(edges[last]))
         first = last

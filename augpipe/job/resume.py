@@ -4,35 +4,37 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from augpipe.concurrency import cores, ordered_map
-from augpipe.errors import AugpipeError
-from augpipe.job.plan import cut_batches
+from augpipe.concurrency import ordered_map
+from augpipe.cores import cores
+from augpipe.job.checksums import Checksums
+from augpipe.job.identity import source_changed
 from augpipe.job.spec import SplitJob, Task
 from augpipe.job.state import Receipt, State
 from augpipe.progress import progress
-from augpipe.render.pictures import content_digest
-from augpipe.shards import manifest
 from augpipe.shards.manifest import FileRecord
 from augpipe.shards.verify import file_fault
 
 
-def remaining(
-    jobs: Mapping[str, SplitJob], tasks: list[Task], receipts: Mapping[Task, Receipt], state: State
-) -> dict[Task, set[FileRecord]]:
+def require_same_input(job: SplitJob, checksums: Checksums, receipts: Mapping[Task, Receipt]) -> None:
+    """A source that was only touched or copied is still the same input, which takes reading it to tell."""
+    touched = [receipt for task, receipt in receipts.items() if task.split == job.name and receipt.stamp != job.stamp]
+    samples = [job.plan.samples_of(receipt.task.number) for receipt in touched]
+    if touched:
+        checksums.of(np.unique(np.concatenate(samples)))  # all at once, and so in the source's order
+    for receipt, some in zip(touched, samples):
+        if (digest := checksums.digest(some)) != receipt.digest:
+            raise source_changed(job, f"{receipt.task} was written from them", f"{receipt.digest:x}", f"{digest:x}")
+
+
+def remaining(tasks: list[Task], receipts: Mapping[Task, Receipt], state: State) -> dict[Task, set[FileRecord]]:
     """Each task to do, with its files that are sound.
 
-    An unfinished job is checked by sizes, so that resuming is quick. Running a finished one again can
-    only be meant as a repair, and reads everything.
+    An unfinished job is checked by sizes, so that resuming is quick. Running a finished one again may
+    be meant as a repair, and reads everything.
     """
-    thorough = state.store.entry(manifest.NAME) is not None
+    thorough = state.has_manifest()
 
     def check(receipt: Receipt) -> set[FileRecord] | None:
-        job = jobs[receipt.task.split]
-        if receipt.stamp != job.stamp and (digest := _digest(job, receipt.task)) != receipt.digest:
-            raise AugpipeError(
-                f"Files of {job.source} have changed since {receipt.task} was written from them: their checksum was "
-                f"{receipt.digest:x}, is {digest:x}. Restore them, or choose another output."
-            )
         files = [file for shard in receipt.shards for file in shard.files]
         if not any(file_fault(state.store, file, thorough) for file in files):
             return None
@@ -46,14 +48,3 @@ def remaining(
                 damaged[receipt.task] = sound
             advance(1)
     return {task: damaged.get(task, set()) for task in tasks if task in damaged or task not in receipts}
-
-
-def _digest(job: SplitJob, task: Task) -> int:
-    """Files that were only touched or copied are still the same input."""
-    index, samples = job.index, job.plan.samples_of(task.number)
-    return sum(
-        content_digest(samples[part], index.read(spans[samples[part]])[0])
-        for spans in (index.images, index.captions, index.metadata)
-        if len(spans)
-        for part in cut_batches(np.arange(len(samples)), spans["size"][samples], 256)
-    )

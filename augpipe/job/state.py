@@ -1,126 +1,125 @@
 """What a job keeps in its output so that any run can take it up: a record a split and a receipt a task."""
 
+import base64
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeAlias
 
-from augpipe import __version__
+import numpy as np
+
 from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError
-from augpipe.job.spec import SplitJob, Task
-from augpipe.shards.manifest import Shard
+from augpipe.job.spec import Task, tasks_of
+from augpipe.render import Copy
+from augpipe.shards.manifest import NAME as MANIFEST
+from augpipe.shards.manifest import SPLITS, Shard
+from augpipe.shards.overwrite import RECEIPTS, record_name
 from augpipe.sources import Reject
 from augpipe.storage import Store
-from augpipe.storage.store import OWN_FOLDER
 
-SPLITS = ("train", "validation", "test")
-_RECEIPTS = f"{OWN_FOLDER}/receipts"
-_LIBRARIES = ("nvidia-dali-cuda130", "numpy", "pillow", "simplejpeg")
+Record: TypeAlias = dict[str, Any]  # `identity.new_record` makes one
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """Says that a task's shards are published, and what they were made from."""
+
     job: str
     task: Task
     shards: list[Shard]
     rejects: list[Reject]
     stamp: str  # the source's, when it was read
     digest: int  # of the bytes that were read
+    checksums: bytes = b""  # each image's CRC-32, in the task's order; only the first round keeps them
+
+    @property
+    def crcs(self) -> np.ndarray:
+        return np.frombuffer(self.checksums, "<u4")
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self) | {"checksums": base64.b64encode(self.checksums).decode()}).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Receipt":
+        fields = json.loads(data)
+        parsed = {
+            "task": Task(*fields["task"]),
+            "shards": list(map(Shard.from_json, fields["shards"])),
+            "rejects": [Reject(*reject) for reject in fields["rejects"]],
+            "checksums": base64.b64decode(fields.get("checksums", "")),
+        }
+        return cls(**fields | parsed)
 
 
 class State:
+    """The records and receipts in one output."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def require_ours_or_empty(self) -> None:
-        """Before anything is written. Another rank's record precedes its shards, so it is looked for last."""
-        names = (entry.name for entry in self.store.walk())
-        foreign = next((name for name in names if not name.startswith(".")), None)
-        if foreign and not self.record("train"):
-            raise AugpipeError(
-                f"{self.store.location} is not empty ({foreign}), and holds no augpipe job to resume. "
-                "Choose a new or empty folder."
-            )
-
-    def record(self, split: str) -> dict[str, Any] | None:
+    def record(self, split: str) -> Record | None:
         try:
-            return json.loads(self.store.read(_record_name(split)))
-        except FileNotFoundError:
+            return json.loads(self.store.read(record_name(split)))
+        except (FileNotFoundError, NotADirectoryError):
             return None
         except ValueError:
-            raise AugpipeError(f"{self.store.location}/{_record_name(split)} is damaged. Use a new output.") from None
+            raise AugpipeError(f"{self.store.location}/{record_name(split)} is damaged. Use a new output.") from None
 
-    def records(self) -> dict[str, dict[str, Any]]:
+    def records(self) -> dict[str, Record]:
         return {split: record for split in SPLITS if (record := self.record(split))}
 
-    def claim(self, job: SplitJob) -> None:
-        """Make the output this job's, or refuse if it is another's."""
-        if not self.record(job.name):
-            record = {
-                "id": job.id,
-                "identity": job.identity,
-                "options": job.options,
-                "policy": {"name": job.recipe.policy.name, **job.recipe.policy.to_json()},
-                "classes": job.index.classes,
-                "source": job.source,
-                "native": job.native,
-                "rejects": job.index.rejects,
-                "versions": {"augpipe": __version__} | {name: version(name) for name in _LIBRARIES},
-            }
-            try:
-                return self.store.write(_record_name(job.name), json.dumps(record).encode(), replace=False)
-            except FileExistsError:
-                pass  # another rank was first
-        self.require_same(job)
+    def save_record(self, split: str, record: Record, replace: bool) -> None:
+        """Without `replace`, raises FileExistsError if another run was first."""
+        self.store.write(record_name(split), json.dumps(record).encode(), replace)
 
-    def require_same(self, job: SplitJob) -> None:
-        if not (record := self.record(job.name)):
-            return
-        before, now = record["identity"], job.identity
-        if names := [name for name in now if before.get(name) != now[name]]:
-            if "policy" in names:
-                before["policy"] = f"{record['policy']['name']}, {before['policy']}"
-                now = now | {"policy": f"{job.recipe.policy.name}, {now['policy']}"}
-            changes = "".join(f"\n  {name}: was {before.get(name)}, is {now[name]}" for name in names)
-            raise AugpipeError(
-                f"{self.store.location} holds another job's {job.name} split:{changes}\n"
-                "Restore these to resume it, or choose another output."
-            )
+    def has_manifest(self) -> bool:
+        return self.store.entry(MANIFEST) is not None
 
-    def finished(self) -> set[str]:
-        """The tasks that have a receipt, by name."""
-        return {entry.name.rpartition("/")[2].removesuffix(".json") for entry in self.store.walk(_RECEIPTS)}
+    def unreceipted(self, records: Mapping[str, Record]) -> list[Task]:
+        """Going by the names of the receipts alone."""
+        names = {entry.name for entry in self.store.walk(RECEIPTS)}
+        return [task for task in recorded_tasks(records) if _receipt_name(task) not in names]
 
-    def receipts(self, job_ids: dict[Task, str]) -> dict[Task, Receipt]:
+    def receipts(self, job_ids: Mapping[Task, str]) -> dict[Task, Receipt]:
         """Of those tasks, the ones that have a sound receipt from that job."""
-        finished = self.finished()
-        tasks = [task for task in job_ids if str(task) in finished]
+        names = {entry.name for entry in self.store.walk(RECEIPTS)}
+        tasks = [task for task in job_ids if _receipt_name(task) in names]
         receipts = ThreadPool(16 if self.store.remote else 1).map(self._read, tasks)
         return {receipt.task: receipt for receipt in receipts if receipt and receipt.job == job_ids.get(receipt.task)}
 
     def save(self, receipt: Receipt) -> None:
         self.store.settle()  # a receipt must not outlast its shards
-        self.store.write(f"{_RECEIPTS}/{receipt.task}.json", json.dumps(asdict(receipt)).encode())
+        self.store.write(_receipt_name(receipt.task), receipt.to_bytes())
 
     def _read(self, task: Task) -> Receipt | None:
         try:
-            fields = json.loads(self.store.read(f"{_RECEIPTS}/{task}.json"))
-            shards, rejects = (
-                map(Shard.from_json, fields["shards"]),
-                (Reject(*reject) for reject in fields["rejects"]),
-            )
-            return Receipt(**fields | {"task": Task(*fields["task"]), "shards": list(shards), "rejects": list(rejects)})
+            return Receipt.from_bytes(self.store.read(_receipt_name(task)))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
 
-def tasks_of(records: dict[str, dict[str, Any]]) -> dict[Task, str]:
+def rounds_of(record: Record) -> list[list[Copy]]:
+    """A record that lists no rounds has all its copies in one."""
+    total, paired = record["options"]["copies"], record["options"]["paired_copies"]
+    one = [[(number, number >= total - paired) for number in range(total)]]
+    return [[Copy(*copy) for copy in copies] for copies in record.get("rounds", one)]
+
+
+def recorded_tasks(records: Mapping[str, Record]) -> dict[Task, str]:
     """Every task of the recorded splits, with its job's id."""
     return {
-        Task(split, n): record["id"] for split, record in records.items() for n in range(record["options"]["shards"])
+        task: record["id"]
+        for split, record in records.items()
+        for task in tasks_of(split, record["options"]["shards"], len(rounds_of(record)))
     }
 
 
-def _record_name(split: str) -> str:
-    return f"{OWN_FOLDER}/{split}.json"
+def state_files(records: Mapping[str, Record], receipts: Mapping[Task, Receipt]) -> dict[str, bytes]:
+    """In an order that is safe to write them in: training's record, which makes the others count, is last."""
+    files = {_receipt_name(task): receipt.to_bytes() for task, receipt in receipts.items()}
+    return files | {record_name(split): json.dumps(records[split]).encode() for split in reversed(list(records))}
+
+
+def _receipt_name(task: Task) -> str:
+    return f"{RECEIPTS}/{task}.json"

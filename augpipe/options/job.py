@@ -1,34 +1,72 @@
 """Options of `materialize`, `preview` and `bench`."""
 
-from typing import Annotated, ClassVar, Literal, Self
+import os
+import re
+from numbers import Real
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from augpipe import limits
-from augpipe.options.base import RAY_ADDRESS, Paths, Word, option
+from augpipe.errors import UsageError
+from augpipe.options.base import RAY_ADDRESS, Options, Size, Word, option
 from augpipe.options.images import ImageOptions
+from augpipe.policy.schedule import Schedule, paired_copies
+
+
+def _changed(options: Options, *names: str) -> str | None:
+    """The first of these options that does not have its default, as the user spells it."""
+    fields = type(options).model_fields
+    return next((options.spelling(name) for name in names if getattr(options, name) != fields[name].default), None)
+
+
+def _share_or_source(value: Any) -> Any:
+    """A number is a share, so a folder that is named like one is written with ./ before it."""
+    if isinstance(value, str) and (match := re.fullmatch(r"\s*(-?\d*[.,]?\d+)\s*(%?)\s*", value)):
+        number = float(match[1].replace(",", ".")) / (100 if match[2] else 1)
+        value = value if number >= 1 and os.path.exists(value) else number
+    if isinstance(value, Real):
+        if not 0 < float(value) < 1:
+            raise ValueError("A share lies between 0 and 1, as 0.2 or 20% do")
+        return float(value)
+    return value
+
+
+def _pairing_share(value: Any) -> float:
+    """True is the share of the usual schedule."""
+    share = Schedule.paired / (Schedule.paired + Schedule.plain) if value is True else float(str(value or 0))
+    if not 0 <= share <= 1:
+        raise ValueError("Give a share from 0 to 1")
+    return share
+
+
+HeldOut = Annotated[Any, BeforeValidator(_share_or_source)]  # a float, or a source of any kind
 
 
 class CopyOptions(ImageOptions):
+    """How many copies there are, and how many of them are paired."""
+
     copies: int = option(16, "N", "Augmented copies of each image; a copy is one epoch.", ge=1, le=limits.COPIES)
-    pairing: float = option(0.0, "SHARE", "Share of the copies made with SamplePairing.", ge=0, le=1)
+    pairing: Annotated[float | bool, BeforeValidator(_pairing_share)] = option(
+        0.0, "SHARE", "Share of the copies made with SamplePairing."
+    )
 
     @property
     def paired_copies(self) -> int:
-        return int(self.copies * self.pairing + 0.5)
+        return paired_copies(self.copies, self.pairing)
 
     @model_validator(mode="after")
     def _pairing_takes_effect(self) -> Self:
         if self.pairing and not self.paired_copies:
             raise ValueError(f"--pairing {self.pairing} of {self.copies} copies rounds to none. Raise either.")
+        if not self.pairing and (unused := _changed(self, "partner", "patch")):
+            raise ValueError(f"{unused} is for SamplePairing. Give --pairing too.")
         return self
 
 
-class JobOptions(CopyOptions):
-    aliases: ClassVar[dict[str, str]] = {**CopyOptions.aliases, "val": "validation", "workers": "threads"}
+class EncodingOptions(Options):
+    """How images are stored."""
 
-    validation: Paths | None = option(None, "SOURCE", "A validation split, stored without augmentation.")
-    test: Paths | None = option(None, "SOURCE", "A test split, likewise.")
     format: Annotated[Literal["jpg", "png"], Word] | None = option(
         None, "jpg|png", "Default: png up to 64 px, else jpg."
     )
@@ -36,15 +74,63 @@ class JobOptions(CopyOptions):
     subsampling: Annotated[Literal["420", "444"], BeforeValidator(lambda value: str(value).replace(":", ""))] = option(
         "420", "420|444", "JPEG chroma subsampling."
     )
-    encoder: Annotated[Literal["libjpeg", "kernels"], Word] = option(
-        "libjpeg", "libjpeg|kernels", "kernels encodes JPEG on the GPU; it is untried on a real one."
+    encoder: Annotated[Literal["libjpeg", "kernels"], Word] | None = option(
+        None, "libjpeg|kernels", "What encodes JPEG. Default: kernels on a GPU, else libjpeg."
     )
+
+    def require_none_for_jpeg(self) -> None:
+        """Once the format is known to be PNG."""
+        if unused := _changed(self, "quality", "subsampling", "encoder"):
+            why = "" if self.format else ", and images this small are stored as PNG"
+            raise UsageError(f"{unused} is for JPEG{why}. Leave it out, or set {self.spelling('format')} to jpg.")
+
+
+class WriterOptions(EncodingOptions):
+    """Those of `ShardWriter`, which has no command."""
+
+    size: Size | None = None
+    grey: bool = False
+    threads: int | None = Field(None, ge=1, le=1024)
+
+    @classmethod
+    def spelling(cls, name: str) -> str:
+        return name
+
+
+class JobOptions(EncodingOptions, CopyOptions):
+    """Everything that a job file can hold."""
+
+    aliases: ClassVar[dict[str, str]] = {**CopyOptions.aliases, "val": "validation", "workers": "threads"}
+
+    validation: HeldOut = option(None, "SOURCE|SHARE", "A validation split, or the share to hold out as one.")
+    test: HeldOut = option(None, "SOURCE|SHARE", "A test split, likewise.")
+    balance: bool = option(False, "", "Give rare classes more views, so that each copy is balanced.")
+    allow_leaks: bool = option(False, "", "Go on although over a tenth of a held-out split is in training too.")
     shards: int | None = option(None, "N", "Shards of each copy. Default: from the data's size.", ge=1)
     max_rejects: int | None = option(None, "N", "Stop past this many bad samples. Default: 1%, at least 10.", ge=0)
     batch_size: int | None = option(None, "N", "Source images a batch. Never changes the output.", ge=1)
     threads: int | None = option(None, "N", "Threads. Default: one a core. Never changes the output.", ge=1, le=1024)
-    processes: int | None = option(None, "N", "Processes, or Ray actors. Default: one a GPU.", ge=1, le=4096)
+    processes: int | None = option(None, "N", "Processes, or Ray actors. Default: one to four a GPU.", ge=1, le=4096)
     rank: int | None = option(None, "I", "This process's share of the job, from 0.", ge=0)
-    world_size: int | None = option(None, "N", "How many share it. Default: what Slurm or torchrun says.", ge=1)
+    world_size: int | None = option(
+        None, "N", "How many share it. Default: what Slurm or torchrun says. In Kubernetes, the completions.", ge=1
+    )
     executor: Annotated[Literal["local", "ray"], Word] = option("local", "local|ray", "Where the tasks run.")
     ray_address: str | None = RAY_ADDRESS
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The splits that are to be held out of the training images."""
+        given = {"validation": self.validation, "test": self.test}
+        return {split: share for split, share in given.items() if isinstance(share, float)}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(self.shares.values()) >= 1:
+            raise ValueError("The shares of --validation and --test leave nothing to train on.")
+        if self.ray_address and self.executor != "ray":
+            raise ValueError("--ray-address is for --executor ray.")
+        if self.target != "class" and (self.balance or self.partner != "any"):
+            wanted = "--balance" if self.balance else f"--partner {self.partner}"
+            raise ValueError(f"{wanted} needs one class for each image, which --target {self.target} does not give.")
+        return self

@@ -4,21 +4,19 @@ import io
 import json
 import os
 from collections import Counter
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from augpipe.errors import AugpipeError
-from augpipe.job.finish import REJECTS
-from augpipe.job.state import State, tasks_of
+from augpipe.job.state import State, recorded_tasks
 from augpipe.outputs import claim
 from augpipe.policy import Policy
 from augpipe.report.html import figure, page, table, tag, tiles
-from augpipe.shards.manifest import REPAIR, TRAIN, Manifest, NoDatasetError, Shard
-from augpipe.shards.verify import file_fault, read_table
-from augpipe.sources.tar import tar_members
+from augpipe.shards.manifest import LEAKS, REJECTS, REPAIR, TRAIN, Manifest, NoDatasetError, Shard
+from augpipe.shards.tables import read_records, read_table
+from augpipe.shards.verify import file_fault
 from augpipe.spacing import evenly_spaced
 from augpipe.storage import Location, Store, open_store
 from augpipe.text import byte_size
@@ -29,7 +27,10 @@ _PICTURES = 14
 
 
 def inspect(out: Location, html: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-    """Counts, classes, sizes, op frequencies and rejects. With `html`, also a page with pictures."""
+    """A dataset's counts, classes, sizes, op frequencies, rejects and leaks; or an unfinished job's missing tasks.
+
+    With `html`, also writes a page with pictures there.
+    """
     store, path = open_store(out), claim(html) if html else None
     try:
         manifest = Manifest.read(store)
@@ -42,9 +43,8 @@ def inspect(out: Location, html: str | os.PathLike[str] | None = None) -> dict[s
     if damaged:
         raise AugpipeError(f"{len(damaged)} shards are missing or of the wrong size, such as {damaged[0]}. {REPAIR}")
     training = [shard for shard in manifest.shards if shard.split.startswith(TRAIN)]
-    records = [
-        record for shard in _spread(training, _SAMPLED_SHARDS) for record, _ in _samples(store, shard, _SAMPLED_EACH)
-    ]
+    sampled = _spread(training, _SAMPLED_SHARDS)
+    records = [record for shard in sampled for record, _ in _samples(store, manifest, shard, _SAMPLED_EACH)]
     seen = Counter(step.partition("(")[0] for record in records for step in record["ops"].split())
     expected = Policy.from_json(manifest.policy).frequencies()
     counts = {split: _class_counts(store, manifest, split) for split in splits}
@@ -70,7 +70,9 @@ def inspect(out: Location, html: str | os.PathLike[str] | None = None) -> dict[s
             for op, share in expected.items()
         },
         "ops_sampled": len(records),
-        "rejects": [json.loads(line) for line in store.read(REJECTS).splitlines()],
+        "rejects": _lines(store, manifest, REJECTS),
+        "leaks": _lines(store, manifest, LEAKS),
+        "missing": _missing_additions(store),
     }
     if path:
         path.write_text(_page(store, manifest, summary), "utf-8", "replace")
@@ -98,12 +100,16 @@ def tables(summary: dict[str, Any], most: int) -> dict[str, tuple[list[str], lis
             [[op, *shares.values()] for op, shares in summary["ops"].items()],
         ),
         counted("Rejects", rejects): (["Split", "Source", "Reason"], [list(item.values()) for item in rejects[:most]]),
+        counted("Held-out images that are in training too", summary["leaks"]): (
+            ["Split", "Source", "Label", "In training", "Its label"],
+            [list(map(str, leak.values())) for leak in summary["leaks"][:most]],
+        ),
         "Options": (["Option", "Value"], [[name, str(value)] for name, value in summary["options"].items()]),
     }
 
 
 def _unfinished(store: Store, records: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    tasks = tasks_of(records)
+    tasks = recorded_tasks(records)
     done = State(store).receipts(tasks)
     return {
         "complete": False,
@@ -114,7 +120,20 @@ def _unfinished(store: Store, records: dict[str, dict[str, Any]]) -> dict[str, A
     }
 
 
+def _missing_additions(store: Store) -> list[str]:
+    """The tasks that are left of copies or a split being added."""
+    state = State(store)
+    return list(map(str, state.unreceipted(state.records())))
+
+
+def _lines(store: Store, manifest: Manifest, name: str) -> list[dict[str, Any]]:
+    listed = any(file.name == name for file in manifest.files)
+    return [json.loads(line) for line in store.read(name).splitlines()] if listed else []
+
+
 def _class_counts(store: Store, manifest: Manifest, split: str) -> np.ndarray:
+    if not manifest.classes:
+        return np.zeros(0, np.int64)
     labels = (read_table(store, shard)["label"] for shard in next(iter(manifest.copies(split).values())))
     return np.sum([np.bincount(part[part >= 0], minlength=len(manifest.classes)) for part in labels], 0)
 
@@ -123,26 +142,33 @@ def _spread(shards: list[Shard], most: int) -> list[Shard]:
     return [shards[n] for n in evenly_spaced(len(shards), most)]
 
 
-def _samples(store: Store, shard: Shard, most: int) -> list[tuple[dict[str, Any], int]]:
-    """The first samples' JSON, each with its place in the shard."""
+def _samples(store: Store, manifest: Manifest, shard: Shard, most: int) -> list[tuple[dict[str, Any], np.void]]:
+    """The first samples' JSON, each with its row of the shard's table."""
+    rows = read_table(store, shard)[:most]
+    return list(zip(read_records(store, manifest, [shard.name] * len(rows), rows), rows))
+
+
+def _figure(store: Store, manifest: Manifest, shard: Shard, record: dict[str, Any], row: np.void) -> Any:
     with store.open(shard.name) as file:
-        members = (member for member in tar_members(file, shard.size, shard.name) if member.name.endswith(".json"))
-        return [(json.loads(file.read(m.size)), n) for n, m in enumerate(islice(members, most)) if file.seek(m.offset)]
+        file.seek(row["offset"])
+        pixels = np.asarray(Image.open(io.BytesIO(file.read(row["size"]))))
+    if manifest.target == "number":
+        title = "" if record["label"] is None else str(record["label"])
+    else:
+        title = ", ".join(manifest.classes[label] for label in np.ravel(row["label"]) if label >= 0)
+    partner = [f"+ {record['partner']}"] if record["partner"] else []
+    return figure(pixels, "\n".join([title or record["source"], *record["ops"].split(), *partner]))
 
 
 def _page(store: Store, manifest: Manifest, summary: dict[str, Any]) -> str:
     body = []
     for split, shards in manifest.splits().items():
-        chosen, figures = _spread(shards, _PICTURES), []
-        for shard in chosen:
-            rows = read_table(store, shard)
-            for record, place in _samples(store, shard, _PICTURES // len(chosen)):
-                store.read_ranges(
-                    [(shard.name, int(rows[place]["offset"]), data := bytearray(int(rows[place]["size"])))]
-                )
-                name = manifest.classes[record["label"]] if record["label"] >= 0 else record["source"]
-                lines = [name, *record["ops"].split(), *([f"+ {record['partner']}"] if record["partner"] else [])]
-                figures.append(figure(np.asarray(Image.open(io.BytesIO(data))), "\n".join(lines)))
+        chosen = _spread(shards, _PICTURES)
+        figures = [
+            _figure(store, manifest, shard, *sample)
+            for shard in chosen
+            for sample in _samples(store, manifest, shard, _PICTURES // len(chosen))
+        ]
         body += [tag("h2", f"Samples of {split}"), tiles(figures)]
     titled = [
         [tag("h2", title), *([table(*content)] if content[1] else [])]

@@ -11,6 +11,8 @@ from augpipe.storage.store import OWN_FOLDER
 
 FORMATS = 1, 2
 NAME = "manifest.json"
+PENDING = f"{OWN_FOLDER}/pending-manifest.json"  # the next manifest, while the files that it lists are replaced
+REJECTS, LEAKS = "rejects.jsonl", "leaks.jsonl"
 TRAIN, TRAIN_PAIRED = "train", "train_paired"
 SPLITS = TRAIN, "validation", "test"
 REPAIR = "Run the same materialize command again to repair it."
@@ -67,7 +69,7 @@ class Manifest:
     classes: list[str]
     rejects: int
     shards: list[Shard]
-    files: list[FileRecord]  # the rejects and the outside readers' files
+    files: list[FileRecord]  # the rejects, the leaks and the outside readers' files
 
     @property
     def target(self) -> str:
@@ -99,9 +101,17 @@ class Manifest:
         return f'{{\n{head} "shards": [\n{shards}\n ]\n}}\n'.encode()
 
     @classmethod
-    def read(cls, store: Store) -> "Manifest":
+    def find(cls, store: Store, name: str = NAME) -> "Manifest | None":
+        """None if it is missing, damaged, or some other program's."""
         try:
-            document = json.loads(store.read(NAME))
+            return cls.read(store, name)
+        except AugpipeError:
+            return None
+
+    @classmethod
+    def read(cls, store: Store, name: str = NAME) -> "Manifest":
+        try:
+            document = json.loads(store.read(name))
             if (version := document.pop("format")) not in FORMATS:
                 raise AugpipeError(
                     f"{store.location} is in format {version}; this version of augpipe reads up to {FORMATS[-1]}."

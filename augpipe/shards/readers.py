@@ -42,6 +42,8 @@ def dataset_card(manifest: Manifest) -> bytes:
         for split, shards in splits.items()
     )
     settings = "".join(f"| {name} | {_plain(value)} |\n" for name, value in options.items())
+    label = "cls" if "cls" in manifest.members else "json"
+    holds = "each class equally often" if options.get("balance") else "every image once"
     first = TRAIN if TRAIN in splits else next(iter(splits))
     warning = f"\n`{TRAIN_PAIRED}` holds averages of two images (SamplePairing). End training on `{TRAIN}`.\n"
     return f"""\
@@ -54,7 +56,7 @@ configs:
 # {_plain(manifest.source)}, augmented
 
 WebDataset shards {MARK} {manifest.versions["augpipe"]}, with {len(manifest.classes):,} classes.
-A copy holds every image once and is meant for one epoch. Samples left out: {manifest.rejects:,} (see `rejects.jsonl`).
+A copy holds {holds} and is meant for one epoch. Samples left out: {manifest.rejects:,} (see `rejects.jsonl`).
 
 | Split | Copies | Shards | Samples |
 | --- | --- | --- | --- |
@@ -67,7 +69,7 @@ for images, labels in augpipe.stream(PATH, epoch=0, epochs=100, batch_size=256):
 
 import glob, webdataset
 samples = webdataset.WebDataset(sorted(glob.glob(f"{{PATH}}/{first}-*.tar")), shardshuffle=100)
-pairs = samples.decode("pil").to_tuple("{options["format"]}", "cls")
+pairs = samples.decode("pil").to_tuple("{options["format"]}", "{label}")
 
 import datasets
 splits = datasets.load_dataset(PATH)

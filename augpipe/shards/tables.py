@@ -13,7 +13,7 @@ from augpipe.blobs import Blobs, offsets
 from augpipe.errors import AugpipeError
 from augpipe.shards.manifest import REPAIR, TRAIN, TRAIN_PAIRED, Manifest, Shard
 from augpipe.shards.tar import HEADER_BYTES, member_sizes, padded
-from augpipe.storage import Store
+from augpipe.storage import ChangedError, Store
 
 
 def table_bytes(
@@ -25,7 +25,7 @@ def table_bytes(
     table = np.empty(len(labels), columns)
     table["offset"], table["size"], table["label"], table["crc32"] = offsets, sizes, labels, crcs
     np.save(file := io.BytesIO(), table)
-    if not np.array_equal(partner_labels, labels):
+    if not np.array_equal(partner_labels, labels, equal_nan=True):
         np.save(file, partner_labels.astype(label_type))
     return file.getvalue()
 
@@ -51,9 +51,11 @@ def _arrays(store: Store, shard: Shard) -> list[np.ndarray]:
 def read_records(store: Store, manifest: Manifest, shards: Sequence[str], rows: np.ndarray) -> list[dict[str, Any]]:
     """The JSON of some samples, each given by its shard's name and its row of that shard's table."""
 
+    names, files = np.unique(shards, return_inverse=True)
+
     def read(starts: np.ndarray, sizes: np.ndarray) -> Blobs:
         blobs = Blobs(np.empty(sizes.sum(), np.uint8), offsets(sizes))
-        store.read_ranges(list(zip(shards, starts.tolist(), blobs.each())))
+        store.read_spans(Blobs.of([name.encode() for name in names]), files, starts, blobs)
         return blobs
 
     class_member = 2 * HEADER_BYTES if "cls" in manifest.members else 0
@@ -61,7 +63,7 @@ def read_records(store: Store, manifest: Manifest, shards: Sequence[str], rows: 
     try:
         sizes = member_sizes(read(headers, np.full(len(rows), HEADER_BYTES)).data)
         return [json.loads(text.tobytes()) for text in read(headers + HEADER_BYTES, sizes).each()]
-    except (EOFError, FileNotFoundError, ValueError) as error:
+    except (ChangedError, ValueError) as error:
         raise AugpipeError(f"A shard of {store.location} is damaged or missing ({error}). {REPAIR}") from None
 
 

@@ -1,7 +1,6 @@
 """Framing batches of samples as USTAR. `tarfile` takes longer for a header than a GPU for an image."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,14 +25,6 @@ def _blank_header() -> np.ndarray:
 _HEADER = _blank_header()
 
 
-class Framed(NamedTuple):
-    """Samples as tar members, and where each member's content lies, as (samples, members)."""
-
-    records: Blobs
-    offsets: np.ndarray  # within the sample's record
-    sizes: np.ndarray
-
-
 def padded(sizes: np.ndarray) -> np.ndarray:
     """The room that contents of these sizes take in a tar."""
     return -(-sizes // HEADER_BYTES) * HEADER_BYTES
@@ -47,8 +38,16 @@ def member_sizes(headers: np.ndarray) -> np.ndarray:
     return digits @ 8 ** np.arange(_SIZE_DIGITS)[::-1]
 
 
-def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]]) -> Framed:
-    """`members` maps each extension to every sample's content, in parts as the encoders leave them."""
+def content_offsets(sizes: np.ndarray) -> np.ndarray:
+    """Where contents of these sizes begin, in a tar that holds them in this order."""
+    return offsets(HEADER_BYTES + padded(sizes.ravel()))[:-1].reshape(sizes.shape) + HEADER_BYTES
+
+
+def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]]) -> tuple[Blobs, np.ndarray]:
+    """Each sample's stretch of a tar, and the sizes of its members' contents.
+
+    `members` maps each extension to every sample's content, in parts as the encoders leave them.
+    """
     sizes = np.column_stack([np.concatenate([part.sizes for part in parts]) for parts in members.values()])
     bounds = offsets(HEADER_BYTES + padded(sizes.ravel()))
     headers = bounds[:-1].reshape(sizes.shape)
@@ -59,8 +58,7 @@ def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]]) -> Framed:
             stop = first + part.total
             _write_members(data, places[first:stop], *keys.section(first, stop), suffix, *part)
             first = stop
-    records = Blobs(data, bounds[:: len(members)].copy())
-    return Framed(records, headers + HEADER_BYTES - headers[:, :1], sizes)
+    return Blobs(data, bounds[:: len(members)].copy()), sizes
 
 
 @inlined

@@ -26,8 +26,9 @@ from PIL import Image
 import augpipe
 from augpipe import AugpipeError, Policy, UsageError
 from augpipe.blobs import Blobs
-from augpipe.job.plan import Plan, default_shards
+from augpipe.job.plan import Plan
 from augpipe.policy import Step
+from augpipe.shards.sizing import default_shards
 from augpipe.shards.tar import END_OF_ARCHIVE, frame
 
 BLENDING = Policy(((Step("SamplePairing", 0.5, 0.3), Step("Rotate", 0.5, 20)),))
@@ -87,14 +88,14 @@ def test_default_shard_counts_suit_loaders():
 @given(st.lists(st.tuples(st.binary(max_size=1100), st.binary(max_size=3)), min_size=1, max_size=6))
 def test_tar_framing_equals_tarfiles(samples):
     keys = [f"c0_{n}" for n in range(len(samples))]
-    framed = frame(
+    framed, _ = frame(
         Blobs.of([key.encode() for key in keys]),
         {"jpg": [Blobs.of([image]) for image, _ in samples], "cls": [Blobs.of([label for _, label in samples])]},
     )
     members = [
         (f"{key}.{ext}", data) for key, sample in zip(keys, samples) for ext, data in zip(("jpg", "cls"), sample)
     ]
-    ours, theirs = framed.records.data.tobytes() + END_OF_ARCHIVE, tar_bytes(members, format=tarfile.USTAR_FORMAT)
+    ours, theirs = framed.data.tobytes() + END_OF_ARCHIVE, tar_bytes(members, format=tarfile.USTAR_FORMAT)
     assert ours == theirs[: len(ours)] and not any(theirs[len(ours) :])
 
 
@@ -137,7 +138,8 @@ def test_both_images_of_a_pair_are_augmented_independently(tmp_path):
         source, tmp_path / "out", policy=Policy(((Step("Invert", 0.5),),)), copies=1, pairing=1, patch=0.5
     )
     samples = read_samples(tmp_path / "out")
-    assert min(Counter((sample["ops"], sample["partner_ops"]) for sample in samples).values()) > 25
+    seen = Counter((sample["ops"], sample["partner_ops"]) for sample in samples)
+    assert all(30 < seen[own, other] < 70 for own in ("", "Invert") for other in ("", "Invert"))
     for sample in samples:
         own, other = (255 * bool(sample[ops]) for ops in ("ops", "partner_ops"))
         assert sorted(sample["pixels"][..., 2].ravel()) == sorted([own] * 48 + [(own + other + 1) // 2] * 16)
@@ -152,7 +154,10 @@ def test_the_samplepairing_op_blends_in_the_recorded_image(tmp_path):
 
 
 def test_held_out_splits_are_plain_ordered_and_numbered_alike(photos, tmp_path):
-    held_out = class_folders(tmp_path / "held out", 9, CLASSES[1:])
+    held_out = write_tree(
+        tmp_path / "held out",
+        {f"{CLASSES[1 + n % 2]}/{n}.jpg": encoded(picture(100 + n, 60, 70 + n)) for n in range(9)},
+    )
     augpipe.materialize(photos, tmp_path / "out", copies=2, size=32)
     before = fingerprint(tmp_path / "out")
     assert augpipe.materialize(photos, tmp_path / "out", copies=2, size=32, validation=held_out).images == 9
@@ -211,6 +216,12 @@ def test_a_job_too_large_for_the_disk_is_refused_before_it_starts(photos, tmp_pa
         ({"size": "big"}, "224x320"),
         ({"crop": "middle"}, "'random', 'center'"),
         ({"pairing": 0.01}, "rounds to none"),
+        ({"validation": 20}, "between 0 and 1"),
+        ({"validation": "0.5", "test": "50%"}, "nothing to train on"),
+        ({"balance": True, "target": "number"}, "one class for each image"),
+        ({"patch": 0.5}, "Give --pairing"),
+        ({"size": 32, "quality": 80}, "stored as PNG"),
+        ({"ray_address": "127.0.0.1:1"}, "--executor ray"),
         ({"shards": 61}, "60 samples"),
         ({"rank": 2, "world_size": 2}, "--rank"),
         ({"policy": "randaugmnt"}, "Did you mean randaugment"),

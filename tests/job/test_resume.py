@@ -90,7 +90,7 @@ def test_a_disk_that_fills_up_is_a_clear_error_and_then_resumes(photos, unbroken
         "render.pictures.triage",
         "kernels.backend.Backend.apply",
         "codecs.encoding.libjpeg",
-        "shards.writer.ShardDraft.append",
+        "shards.draft.ShardDraft.append",
         "job.state.State.save",
     ],
 )
