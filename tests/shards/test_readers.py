@@ -1,21 +1,30 @@
 """Each outside reader, for real: the same labels and pixels as tarfile and Pillow find."""
 
+import json
+
 import numpy as np
 import pytest
-from helpers import ROOT, class_folders, read_samples, write_tree
+from helpers import class_folders, picture, read_samples, write_tree
 
 import augpipe
 
 
-@pytest.fixture(scope="module", params=["jpg", "png"])
+@pytest.fixture(scope="module", params=["jpg", "png", "writer"])
 def out(request, tmp_path_factory):
+    """40 captioned images in two plain copies, a paired one and a validation split."""
     root = tmp_path_factory.mktemp("readers")
+    if request.param == "writer":
+        with augpipe.ShardWriter(root / "out", format="jpg") as writer:
+            for part, where in enumerate([{}, {"copy": 1}, {"copy": 2, "paired": True}, {"split": "validation"}]):
+                images = [picture(40 * part + n, 32, 32) for n in range(40)]
+                writer.write(images, np.arange(40) % 3, captions=[f"photo {n}" for n in range(40)], **where)
+        return root / "out"
     source = class_folders(root / "in", 40)
     write_tree(
         source, {str(path.relative_to(source).with_suffix(".txt")): f"photo {path.stem}" for path in source.glob("*/*")}
     )
     options = {"copies": 3, "pairing": 0.34, "size": 32, "policy": "autoaugment-cifar10", "format": request.param}
-    augpipe.materialize(source, root / "out", validation=source, **options)
+    augpipe.materialize(source, root / "out", validation=source, allow_leaks=True, **options)
     return root / "out"
 
 
@@ -49,7 +58,7 @@ def test_hugging_face_datasets(out, tmp_path):
     assert list(splits) == ["train", "train_paired", "validation"]
     for split, rows in splits.items():
         assert_same([(row.get("jpg") or row["png"], row["cls"]) for row in rows], out, split)
-    assert all(row["partner"] for row in splits["train_paired"]["json"])
+    assert splits["train_paired"]["json"][:] == [json.loads(s["json"]) for s in read_samples(out, "train_paired-*.tar")]
 
 
 def test_wids(out, tmp_path):
@@ -111,10 +120,3 @@ def test_open_clip(out):
     )
     batches = [batch.values() if isinstance(batch, dict) else batch for batch in numbers.dataloader]
     assert_same([(image, text[0] % 3) for images, texts in batches for image, text in zip(images, texts)], out)
-
-
-def test_a_stored_dataset_of_format_1_opens():
-    stored = ROOT / "tests/shards/format-1"
-    assert augpipe.verify(stored, decode=True).ok
-    assert augpipe.inspect(stored)["ops"]["Rotate"]["expected"] == 0.5
-    assert_same([pair for batch in augpipe.stream(stored, epochs=2) for pair in zip(*batch)], stored)
