@@ -4,22 +4,30 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+RUN = 64  # bytes that `find_ff` looks at
+
+_RUN = ir.VectorType(ir.IntType(8), RUN)
 _QUAD = ir.VectorType(ir.FloatType(), 4)
+_PAIR = ir.VectorType(ir.IntType(64), 2)
 
 
-class _QuadType(types.Type):
-    """Four floats in one register: a pixel's three channels, and a lane that is ignored."""
+class _VectorType(types.Type):
+    """Several numbers in one register."""
 
 
-@register_model(_QuadType)
-class _QuadModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, quad_type: Any) -> None:
-        super().__init__(manager, quad_type, _QUAD)
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    """How LLVM holds a `_VectorType`."""
+
+    def __init__(self, manager: Any, vector_type: Any) -> None:
+        super().__init__(manager, vector_type, {"quad": _QUAD, "pair": _PAIR}[vector_type.name])
 
 
-_quad = _QuadType("quad")
+_quad = _VectorType("quad")  # four floats: a pixel's three channels, and one that is ignored
+_pair = _VectorType("pair")  # two 64-bit words
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
@@ -41,8 +49,8 @@ def add_weighted_quad(typing: Any, array: Any, at: Any, weight: Any, total: Any)
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = builder.load(_pointer(context, builder, signature, args, _QUAD), align=4)
         weights = ir.Constant(_QUAD, None)
-        for lane in range(4):
-            weights = builder.insert_element(weights, args[2], ir.IntType(32)(lane))
+        for n in range(4):
+            weights = builder.insert_element(weights, args[2], ir.IntType(32)(n))
         return builder.fadd(args[3], builder.fmul(values, weights))
 
     return _quad(array, types.intp, types.float32, _quad), generate
@@ -103,3 +111,60 @@ def copy_bytes(typing: Any, target: Any, to: Any, source: Any, start: Any, count
         return context.get_dummy_value()
 
     return types.none(target, types.intp, source, types.intp, types.intp), generate
+
+
+@intrinsic
+def find_ff(typing: Any, array: Any, at: Any) -> Any:
+    """How many of the `RUN` bytes at `array[at]` come before the first 0xFF."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        run = builder.load(_pointer(context, builder, signature, args, _RUN), align=1)
+        found = builder.bitcast(builder.icmp_unsigned("==", run, ir.Constant(_RUN, [255] * RUN)), ir.IntType(RUN))
+        return builder.cttz(found, ir.IntType(1)(0))
+
+    return types.int64(array, types.intp), generate
+
+
+def _multiplies_without_carry(context: Any) -> bool:
+    return "+pclmul" in context.codegen().magic_tuple()[2].split(",")
+
+
+@intrinsic
+def can_fold(typing: Any) -> Any:
+    """Whether the processor that is compiled for has what `fold` needs."""
+    return types.boolean(), lambda context, builder, *_: ir.IntType(1)(_multiplies_without_carry(context))
+
+
+@intrinsic
+def load_pair(typing: Any, array: Any, at: Any, first: Any) -> Any:
+    """Two words at `array[at]` in one register, with `first` XORed into the first."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pair = builder.load(_pointer(context, builder, signature, args, _PAIR), align=1)
+        return builder.xor(pair, builder.insert_element(ir.Constant(_PAIR, None), args[2], ir.IntType(32)(0)))
+
+    return _pair(array, types.intp, types.uint64), generate
+
+
+@intrinsic
+def pair_words(typing: Any, pair: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = [builder.extract_element(args[0], ir.IntType(32)(n)) for n in range(2)]
+        return context.make_tuple(builder, signature.return_type, words)
+
+    return types.UniTuple(types.uint64, 2)(_pair), generate
+
+
+@intrinsic
+def fold(typing: Any, pair: Any, factors: Any, other: Any) -> Any:
+    """The carry-less product of each word of `pair` with its factor, XORed together and with `other`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not _multiplies_without_carry(context):
+            return args[2]  # never run, but it has to compile
+        kind = ir.FunctionType(_PAIR, [_PAIR, _PAIR, ir.IntType(8)])
+        multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.pclmulqdq")
+        low, high = (builder.call(multiply, [*args[:2], ir.IntType(8)(words)]) for words in (0x00, 0x11))
+        return builder.xor(builder.xor(low, args[2]), high)
+
+    return _pair(_pair, _pair, _pair), generate
