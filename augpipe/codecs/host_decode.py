@@ -1,21 +1,25 @@
-"""Every image that is not ordinary: to upright 8-bit RGB, or to the reason why not."""
+"""Decoding any image on the host: to upright 8-bit sRGB, or to the reason why not."""
 
-import io
-import re
-import warnings
+import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import numpy as np
 import simplejpeg
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from augpipe import limits
+from augpipe.codecs.jpeg.damage import check_data, check_scans
+from augpipe.codecs.levels import Window, has_alpha_band, is_deep, read_deep, to_8_bits
+from augpipe.codecs.opening import BadImageError, Shape, opened, orientation, upright_shape
+from augpipe.codecs.png_check import check_png
+from augpipe.codecs.profiles import Conversion, conversion
 from augpipe.codecs.triage import DALI_PIXELS
+from augpipe.concurrency import ByteSemaphore
 
-Shape = tuple[int, int]
+Colour = tuple[int, int, int]
+SpareDetail = Callable[[Shape], float]  # by how much an image of that size may be shrunk
 
-# Not EPS, which Pillow hands to another program, nor the many formats that nobody trains on.
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -25,134 +29,122 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
-_JPEG_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of RST", re.IGNORECASE)
-_HARMLESS_EXTRA_BYTES = 1024
+_JPEG = ("JPEG", "MPO")
 _FEWEST_SHRUNK_PIXELS = DALI_PIXELS // 4  # so nothing that DALI could have been given is shrunk
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # limits.SOURCE_PIXELS rules
-
-
-class BadImageError(Exception):
-    pass
-
-
-def upright_shape(data: np.ndarray) -> Shape | None:
-    """From the header alone; None if there is no readable one."""
-    try:
-        with _open(data) as image:
-            return _upright(image, _orientation(image) if image.format != "PNG" or "exif" in image.info else 1)
-    except Exception:
-        return None
+# Bytes that a pixel takes at the peak of decoding, with the copies that its conversions make.
+_WORKING_BYTES, _DEEP_WORKING_BYTES, _COEFFICIENT_BYTES = 12, 32, 6
+_PROCESS_BYTES = 384 << 20  # for all threads' decoding of large images together
+_NEGLIGIBLE_BYTES = 16 << 20
 
 
 def decode(
-    data: np.ndarray, background: tuple[int, int, int], spare_detail: Callable[[Shape], float]
+    data: np.ndarray, background: Colour, spare_detail: SpareDetail, levels: Window | None = None
 ) -> tuple[np.ndarray, Shape]:
-    """The first frame and its full size. It comes smaller where `spare_detail` of that size allows."""
+    """The first frame and its full size. It comes smaller where `spare_detail` allows. Raises `BadImageError`."""
+    with opened(data) as image:
+        if image.format in _JPEG:
+            return _decode_jpeg(image, data, _shrink(image, spare_detail)), upright_shape(image)
+        deep = is_deep(image)
+        with _reserve(image.height * image.width * (_DEEP_WORKING_BYTES if deep else _WORKING_BYTES)):
+            # Pillow itself takes 16-bit colour to 8 bits, but knows of no window and no transparent colour there.
+            deep &= bool(levels) or len(image.getbands()) == 1 or "transparency" in image.info
+            flat = to_8_bits(read_deep(image, data), levels) if deep else _load(image, data)
+            if image.format == "PNG":
+                check_png(image, data)
+            flat = _to_srgb(flat, _conversion(image, flat.mode), background)
+            # Only now is the orientation known: a PNG's EXIF may follow its pixels.
+            return _finish(flat, _shrink(image, spare_detail), orientation(image)), upright_shape(image)
+
+
+def decoded_shape(data: np.ndarray, spare_detail: SpareDetail) -> Shape:
+    """From the header alone, the most that `decode` can give, before it is turned upright."""
     try:
-        with _open(data) as image:
-            return _decode(image, data, background, spare_detail)
-    except (BadImageError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's plugins raise a dozen kinds
-        raise BadImageError(f"cannot be decoded: {error}") from None
+        with opened(data) as image:
+            shrink = _shrink(image, spare_detail)
+            if image.format in _JPEG:
+                shrink -= shrink % _while_decoding(shrink)
+            return -(-image.height // shrink), -(-image.width // shrink)
+    except BadImageError:
+        return 0, 0
 
 
-def _open(data: np.ndarray) -> Image.Image:
-    too_large = BadImageError(f"more pixels than the limit of {limits.SOURCE_PIXELS:,}")
-    try:
-        image = Image.open(io.BytesIO(data.data), formats=_FORMATS)
-    except UnidentifiedImageError:
-        raise BadImageError("not an image, or in a format that is not read") from None
-    except Image.DecompressionBombError:
-        raise too_large from None
-    if image.width * image.height > limits.SOURCE_PIXELS:
-        raise too_large
-    return image
+def _reserve(size: int) -> AbstractContextManager[None]:
+    return _memory_of(os.getpid()).hold(size) if size > _NEGLIGIBLE_BYTES else nullcontext()
 
 
-def _orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself
-        return 1
-    for xmp in "xmp", "XML:com.adobe.xmp":  # browsers and `triage` go by EXIF alone
-        image.info.pop(xmp, None)
-    try:
-        exif = Image.Exif()
-        exif.load(image.info.get("exif", b""))
-        return int(exif.get(_ORIENTATION, 1))
-    except Exception:  # damaged EXIF leaves the picture good
-        return 1
+@cache
+def _memory_of(process: int) -> ByteSemaphore:
+    """A forked child needs its own: the threads that hold its parent's will never give it back."""
+    return ByteSemaphore(_PROCESS_BYTES)
 
 
-def _upright(image: Image.Image, orientation: int) -> Shape:
-    return image.size if 5 <= orientation <= 8 else (image.height, image.width)
+def _shrink(image: Image.Image, spare_detail: SpareDetail) -> int:
+    most = (image.height * image.width / _FEWEST_SHRUNK_PIXELS) ** 0.5
+    return max(1, int(min(spare_detail(upright_shape(image)), most)))
 
 
-def _decode(
-    image: Image.Image, data: np.ndarray, background: tuple[int, int, int], spare_detail: Callable[[Shape], float]
-) -> tuple[np.ndarray, Shape]:
-    is_jpeg = image.format in ("JPEG", "MPO")
-    if image.format == "PNG":
-        _open(data).verify()  # loading skips the checksums of the pixel data
-    if not is_jpeg:
-        image.load()  # a PNG's EXIF may follow its pixels
-    orientation = _orientation(image)
-    shape = _upright(image, orientation)
-    shrink = max(1, int(min(spare_detail(shape), (shape[0] * shape[1] / _FEWEST_SHRUNK_PIXELS) ** 0.5)))
-    while_decoding = min(8, 1 << (shrink.bit_length() - 1)) if is_jpeg else 1
-    if is_jpeg:
-        pixels = _strict_jpeg(image, data, while_decoding)
-        if pixels is not None and shrink < 2 * while_decoding and orientation not in _TURNS:
-            return pixels, shape
-        if pixels is not None:
-            image = Image.fromarray(pixels)
+def _while_decoding(shrink: int) -> int:
+    """The part of a shrink that libjpeg can do."""
+    return min(8, 1 << (shrink.bit_length() - 1))
+
+
+def _decode_jpeg(image: Image.Image, data: np.ndarray, shrink: int) -> np.ndarray:
+    """libjpeg only warns of damage, and Pillow drops the warning; so simplejpeg, which raises it, goes first."""
+    check_scans(data)
+    step, turn, convert = _while_decoding(shrink), orientation(image), _conversion(image, image.mode)
+    height, width = -(-image.height // step), -(-image.width // step)
+    coefficients = image.height * image.width * _COEFFICIENT_BYTES * ("progressive" in image.info)
+    with _reserve(height * width * _WORKING_BYTES + coefficients):
+        try:
+            colours = "CMYK" if image.mode == "CMYK" else "RGB"
+            pixels = simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width, strict=True)
+        except ValueError as warning:
+            check_data(data, str(warning))
         else:
-            while_decoding = 1
-    image = _to_rgb(image, background)
-    if shrink >= 2 * while_decoding:
-        image = image.reduce(shrink // while_decoding)
-    return np.asarray(image.transpose(_TURNS[orientation]) if orientation in _TURNS else image), shape
+            if colours == "RGB" and not convert and shrink < 2 * step and turn not in _TURNS:
+                return pixels
+            if colours == "RGB":
+                flat = Image.fromarray(pixels[..., 0] if image.mode == "L" else pixels)
+                return _finish(_to_srgb(flat, convert), shrink // step, turn)
+            del pixels
+    with _reserve(image.height * image.width * _WORKING_BYTES + coefficients):
+        return _finish(_to_srgb(image, convert), shrink, turn)
 
 
-def _strict_jpeg(image: Image.Image, data: np.ndarray, shrink: int) -> np.ndarray | None:
-    """libjpeg only warns of damage and Pillow drops the warning. None leaves an oddity to Pillow."""
-    height, width = -(-image.height // shrink), -(-image.width // shrink)
-    colours = "CMYK" if image.mode == "CMYK" else "RGB"
-    try:
-        pixels = simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width, strict=True)
-    except ValueError as error:
-        extra = re.search(r"(\d+) extraneous bytes before marker 0xd", str(error))
-        if _JPEG_DAMAGE.search(str(error)) or (extra and _is_picture_data(data, int(extra[1]))):
-            raise BadImageError(f"truncated or damaged JPEG: {error}") from None
-        return None
-    return pixels if colours == "RGB" else None
+def _load(image: Image.Image, data: np.ndarray) -> Image.Image:
+    image.load()
+    if (
+        image.format == "PNG"
+        and image.mode == "L"
+        and image.info.get("transparency", 256) <= (top := 2 ** int(data[24]) - 1)
+    ):
+        image.info["transparency"] *= 255 // top  # Pillow 12 widens 2- and 4-bit levels, but not this one
+    return image.convert("RGB") if image.mode == "RGBA" and not has_alpha_band(image) else image
 
 
-def _is_picture_data(data: np.ndarray, left_over: int) -> bool:
-    """Cameras pad a scan with a few bytes, or with a constant; a decoder that lost its place leaves more."""
-    end = data.tobytes().rfind(b"\xff\xd9")
-    return left_over > _HARMLESS_EXTRA_BYTES and len(np.unique(data[end - _HARMLESS_EXTRA_BYTES : end])) > 2
+def _conversion(image: Image.Image, mode: str) -> Conversion | None:
+    profile = image.info.get("icc_profile")
+    return conversion(profile, _colour_space(mode)) if profile and isinstance(profile, bytes) else None
 
 
-def _to_rgb(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith("I;"):
-        image = _to_8_bits(image)
-    if not image.has_transparency_data:
+def _colour_space(mode: str) -> str:
+    return "L" if mode in ("1", "L", "LA", "La") else "CMYK" if mode == "CMYK" else "RGB"
+
+
+def _to_srgb(image: Image.Image, convert: Conversion | None, background: Colour = (0, 0, 0)) -> Image.Image:
+    layer = None
+    if image.has_transparency_data:
+        layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+    if convert:
+        space = _colour_space(image.mode)
+        image = convert.apply(image if image.mode == space else (layer or image).convert(space))
+    if layer is None:
         return image if image.mode == "RGB" else image.convert("RGB")
-    layer, ground = image.convert("RGBA"), Image.new("RGB", image.size, background)
-    ground.paste(layer, mask=layer)
+    ground = Image.new("RGB", image.size, background)
+    ground.paste(image if convert else layer, mask=layer)
     return ground
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scaled, where Pillow's `convert` would clip."""
-    levels = np.asarray(image)
-    twelve_bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) == (12,)
-    white = 1 if image.mode == "F" else 4095 if twelve_bits else 65535
-    if not 0 <= levels.min() <= levels.max() <= white:
-        raise BadImageError(f"its levels lie outside 0 to {white}, so their scale is unknown")
-    grey = Image.fromarray((levels * np.float32(255 / white) + np.float32(0.5)).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(levels != image.info["transparency"]).convert("L"))
-    return grey
+def _finish(image: Image.Image, shrink: int, turn: int) -> np.ndarray:
+    image = image.reduce(shrink) if shrink > 1 else image
+    return np.asarray(image.transpose(_TURNS[turn]) if turn in _TURNS else image)

@@ -10,10 +10,11 @@ import numpy as np
 
 from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.fields import number
-from augpipe.codecs.jpeg.header import HEADER, block_count, read_header
-from augpipe.codecs.jpeg.scan import BLOCK, Scan, find_blocks
+from augpipe.codecs.jpeg.cut import cut
+from augpipe.codecs.jpeg.header import HEADER, START, block_count, read_header
+from augpipe.codecs.jpeg.scan import find_blocks, make_workspace
 from augpipe.kernels.checksums import crc32
-from augpipe.kernels.portable import Array, compiled
+from augpipe.kernels.portable import Array, compiled, inlined
 
 HOST, DALI, RAW = range(3)  # RAW: a PPM, whose last bytes are its pixels
 
@@ -21,32 +22,66 @@ HOST, DALI, RAW = range(3)  # RAW: a PPM, whose last bytes are its pixels
 DALI_PIXELS = 2_100_000
 
 _HARMLESS_CHUNKS = np.frombuffer(b"IHDRIDATIENDpHYsgAMAcHRMsRGBtEXttIMEbKGD", ">u4").astype(np.int64)
-_IEND = int(_HARMLESS_CHUNKS[2])
+_PNG, _PPM, _IHDR, _IEND = map(int.from_bytes, (b"\x89PNG", b"P6\n", b"IHDR", b"IEND"))
 
 
 class Verdicts(NamedTuple):
+    """How each of a batch of files is to be decoded, and where the blocks of its ordinary JPEGs lie."""
+
+    files: Blobs
     routes: np.ndarray  # rows of (route, height, width); the size is unknown on the HOST route
     headers: np.ndarray
-    blocks: np.ndarray
-    firsts: np.ndarray  # of each file's blocks; only a JPEG has any
+    ends: np.ndarray  # of each block, in bits; see `find_blocks`
+    firsts: np.ndarray  # where each file's blocks start among those; only a JPEG has any
 
-    def scan(self, position: int) -> Scan | None:
-        blocks = self.blocks[self.firsts[position] : self.firsts[position + 1]]
-        return Scan(self.headers[position], blocks) if len(blocks) else None
+    def cut(self, positions: np.ndarray, regions: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+        """For some ordinary JPEGs and a (top, left, bottom, right) in each: smaller JPEGs, and what those hold."""
+        held = np.array(regions, np.int64, order="C")
+        return _cut_each(*self.files, self.headers, self.ends, self.firsts, np.array(positions, np.int64), held), held
 
 
 def triage(files: Blobs) -> Verdicts:
     headers = np.zeros(files.total, HEADER)
     routes, counts = _by_headers(*files, headers)
-    verdicts = Verdicts(routes, headers, np.empty(counts.sum(), BLOCK), offsets(counts))
-    _by_scans(*files, *verdicts)
-    return verdicts
+    ends, firsts = np.empty(counts.sum(), np.uint32), offsets(counts)
+    if len(ends):
+        _by_scans(*files, routes, headers, ends, firsts)
+    return Verdicts(files, routes, headers, ends, firsts)
+
+
+def likely_routes(files: Blobs) -> np.ndarray:
+    """From the headers: the rows of `Verdicts.routes` if all files are whole, but with the size of any small PNG."""
+    routes = _by_headers(*files, np.zeros(files.total, HEADER))[0]
+    _add_png_sizes(*files, routes)
+    return routes
 
 
 @compiled
-def _by_scans(data: Array, starts: Array, routes: Array, headers: Array, blocks: Array, firsts: Array) -> None:
-    for n in np.flatnonzero(firsts[1:] - firsts[:-1]):
-        if not find_blocks(data[starts[n] : starts[n + 1]], headers[n], blocks[firsts[n] : firsts[n + 1]]):
+def _add_png_sizes(data: Array, starts: Array, routes: Array) -> None:
+    for n in range(len(routes)):
+        file = data[starts[n] : starts[n + 1]]
+        height, width = _png_size(file)
+        if number(file, 0, 4) == _PNG and height * width <= DALI_PIXELS:
+            routes[n, 1], routes[n, 2] = height, width
+
+
+@compiled
+def _cut_each(
+    data: Array, starts: Array, headers: Array, ends: Array, firsts: Array, positions: Array, regions: Array
+) -> list[Array]:
+    return [
+        cut(data[starts[n] : starts[n + 1]], headers[n], ends[firsts[n] : firsts[n + 1]], regions[k])
+        for k, n in enumerate(positions)
+    ]
+
+
+@compiled
+def _by_scans(data: Array, starts: Array, routes: Array, headers: Array, ends: Array, firsts: Array) -> None:
+    counts = firsts[1:] - firsts[:-1]
+    jpegs = np.flatnonzero(counts)
+    workspace = make_workspace((starts[jpegs + 1] - starts[jpegs]).max(), counts.max())
+    for n in jpegs:
+        if not find_blocks(data[starts[n] : starts[n + 1]], headers[n], ends[firsts[n] : firsts[n + 1]], workspace):
             routes[n] = HOST, 0, 0
 
 
@@ -56,14 +91,14 @@ def _by_headers(data: Array, starts: Array, headers: Array) -> tuple[Array, Arra
     routes, blocks = np.zeros((len(headers), 3), np.int64), np.zeros(len(headers), np.int64)
     for n in range(len(headers)):
         file = data[starts[n] : starts[n + 1]]
-        if not 12 <= len(file) < 1 << 28:  # a block's place is 32 bits
+        if not 12 <= len(file) < 1 << 28:  # a block's place, in bits, must fit in 32
             continue
         route, height, width, count = DALI, 0, 0, 0
-        if number(file, 0, 2) == 0xFFD8 and read_header(file, headers[n]):
+        if number(file, 0, 2) == START and read_header(file, headers[n]):
             height, width, count = headers[n].height, headers[n].width, block_count(headers[n])
-        elif number(file, 0, 4) == 0x89504E47:
+        elif number(file, 0, 4) == _PNG and number(file, 4, 4) == 0x0D0A1A0A:
             height, width = _ordinary_png(file)
-        elif number(file, 0, 3) == 0x50360A:
+        elif number(file, 0, 3) == _PPM:
             route = RAW
             height, width = _plain_ppm(file)
         if 0 < height * width <= DALI_PIXELS:
@@ -82,8 +117,15 @@ def _ordinary_png(file: Array) -> tuple[int, int]:
         if end + 4 > len(file) or kind not in _HARMLESS_CHUNKS or crc32(file, at + 4, end) != number(file, end, 4):
             return 0, 0
         if kind == _IEND:
-            return min(number(file, 20, 4), 1 << 30), min(number(file, 16, 4), 1 << 30)
+            return _png_size(file)
         at = end + 4
+
+
+@inlined
+def _png_size(file: Array) -> tuple[int, int]:
+    if number(file, 12, 4) != _IHDR:
+        return 0, 0
+    return min(number(file, 20, 4), 1 << 30), min(number(file, 16, 4), 1 << 30)
 
 
 @compiled

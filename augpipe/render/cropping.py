@@ -3,36 +3,33 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from augpipe.augmenter import Augmenter
 from augpipe.concurrency import ByteSemaphore, StageClock, ThreadPool
+from augpipe.cores import cores
 from augpipe.dali.decoder import DecodeError, Decoder
 from augpipe.errors import AugpipeError
 from augpipe.kernels.backend import Backend
-from augpipe.kernels.checksums import checksums as crc32_each
 from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array
-from augpipe.render.pictures import Picture, load_pictures
+from augpipe.render.pictures import Files, Picture, convert_colours, decoded_bytes, make_pictures, read_files
 from augpipe.render.recipe import Recipe
 from augpipe.render.regions import narrow
-from augpipe.render.views import ViewPlan
 from augpipe.sources import Index
 
-_CPU_PIECE_BYTES = 16 << 20
-_PROCESS_BYTES = 320 << 20  # of decoded sources, over all threads
+# The host's memory, for all of a process's threads together.
+_FILE_BYTES, _PIXEL_BYTES = 128 << 20, 256 << 20
+_CPU_PIECE_BYTES = 16 << 20  # of pixels: more would gain nothing
 
 
-def _reset_bound() -> None:
-    global _decoding
-    _decoding = ByteSemaphore(_PROCESS_BYTES)
-
-
-_decoding: ByteSemaphore
-_reset_bound()
-os.register_at_fork(after_in_child=_reset_bound)  # the parent's threads will never give their bytes back here
+@cache
+def _bounds(process: int) -> tuple[ByteSemaphore, ByteSemaphore]:
+    """For files and for pixels. A forked child needs its own, since its parent's threads will give nothing back."""
+    return ByteSemaphore(_FILE_BYTES), ByteSemaphore(_PIXEL_BYTES)
 
 
 class Crops(NamedTuple):
@@ -67,36 +64,60 @@ class Cropper:
         )
         self._capacity = capacity
         self._idle: list[Decoder] = []  # shared, as each keeps the memory of its largest piece
+        # A thread's share of the host's memory, so that the bounds leave no core or stream idle.
+        on_cpu = backend.name == "cpu"
+        self._share = min(_PIXEL_BYTES // cores(), _CPU_PIECE_BYTES) if on_cpu else _PIXEL_BYTES // backend.streams
 
     def crop(self, samples: np.ndarray, sources: np.ndarray, keys: np.ndarray, budget: int) -> Crops:
         """A view for each of `keys`, of the sample at that position in `sources`, which ascends.
 
-        About `budget` bytes of files, and as many of decoded pictures, are held at once.
+        About `budget` bytes of decoded pictures are on the device at once.
         """
-        if self._backend.name == "cpu":
-            budget = min(budget, _CPU_PIECE_BYTES)
         out, views = self._backend.xp.empty((len(keys), *self._recipe.size, 3), np.uint8), _Views(sources, keys)
         rejects: dict[int, str] = {}
         rows, checksums, filled = [], [], 0
-        for first, end in _pieces(self._index.images["size"][samples], budget):
-            files = samples[first:end]
-            checksums.append(crc32_each(self._index.read(self._index.images[files])[0]))
-            sizes = 5 * self._index.images["size"][files]
-            for start, stop in _pieces(sizes, budget):
-                # At least a piece's worth, which bounds the number of decoders too.
-                with _decoding.hold(max(int(sizes[start:stop].sum()), budget) * (self._backend.name == "cpu")):
-                    wanted = views.of(first + start, first + stop)
-                    drawn, reasons = self._crop_files(files[start:stop], wanted, out[filled:])
-                rows.append(drawn)
-                rejects |= {first + start + position: reason for position, reason in reasons.items()}
-                filled += len(drawn)
+        for_files, for_pixels = _bounds(os.getpid())
+        file_sizes = self._index.images["size"][samples]
+        for first, end in _pieces(file_sizes, self._share * _FILE_BYTES // _PIXEL_BYTES):
+            with for_files.hold(int(file_sizes[first:end].sum())):
+                parts, sizes, on_host = self._read(samples[first:end])
+                checksums += [part.checksums for part in parts]
+                for start, stop in _pieces(np.maximum(sizes / max(budget, 1), on_host / self._share), 1):
+                    # On the CPU at least a share, which bounds the number of decoders too.
+                    least = self._share * (self._backend.name == "cpu")
+                    with for_pixels.hold(max(int(on_host[start:stop].sum()), least)):
+                        wanted = views.of(first + start, first + stop)
+                        drawn, reasons = self._crop_files(parts, start, stop, wanted, out[filled:])
+                    rows.append(drawn)
+                    rejects |= {first + start + position: reason for position, reason in reasons.items()}
+                    filled += len(drawn)
+                del parts
         return Crops(Images.dense(out[:filled]), np.concatenate(rows), rejects, np.concatenate(checksums))
 
-    def _crop_files(self, files: np.ndarray, views: _Views, out: Array) -> tuple[np.ndarray, dict[int, str]]:
-        """What DALI refuses is tried again on the host's decoder."""
+    def _read(self, samples: np.ndarray) -> tuple[list[Files], np.ndarray, np.ndarray]:
+        """The files, a part from each thread; the bytes of each one's pixels; and how many of those the host holds."""
+
+        def read(start: int, stop: int) -> tuple[Files, np.ndarray, np.ndarray]:
+            files = read_files(self._index, samples[start:stop], self._clock)
+            with self._clock("check"):
+                sizes, for_dali = decoded_bytes(files, self._recipe)
+            return files, sizes, sizes if self._backend.name == "cpu" else sizes * ~for_dali
+
+        parts, sizes, on_host = zip(*self._pool.split(read, len(samples)))
+        return list(parts), np.concatenate(sizes), np.concatenate(on_host)
+
+    def _crop_files(
+        self, parts: list[Files], start: int, stop: int, views: _Views, out: Array
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """Of the files from `start` to `stop`. What DALI refuses is tried again on the host's decoder."""
         refused: set[int] = set()
+
+        def make(first: int, end: int) -> list[Picture | str]:
+            sections = _sections(parts, start + first, start + end)
+            return [item for files in sections for item in make_pictures(files, self._recipe, refused, self._clock)]
+
         while True:
-            loaded = load_pictures(self._index, files, self._recipe, refused, self._pool, self._clock)[0]
+            loaded = [item for made in self._pool.split(make, stop - start) for item in made]
             good = np.array([isinstance(item, Picture) for item in loaded])
             pictures, shown = [item for item in loaded if isinstance(item, Picture)], good[views.sources]
             sources = (np.cumsum(good) - 1)[views.sources[shown]]
@@ -113,8 +134,9 @@ class Cropper:
         assert params.crops is not None
         if pictures:
             with self._clock("decode"):
-                contents, held, crops = narrow(pictures, ViewPlan(views.sources, params.crops), self._pool)
+                contents, held, crops = narrow(pictures, views.sources, params.crops, self._pool)
                 with self._decoded(pictures, contents, held) as images, self._clock("crop"):
+                    convert_colours(self._backend, images, pictures)
                     self._augmenter.apply(
                         self._backend, images.pick(views.sources), params._replace(crops=crops), out=out
                     )
@@ -155,9 +177,18 @@ class _RefusedError(Exception):
         self.samples = samples
 
 
-def _pieces(sizes: np.ndarray, budget: int) -> Iterator[tuple[int, int]]:
+def _sections(parts: list[Files], start: int, stop: int) -> Iterator[Files]:
+    """The files from `start` to `stop`, counting through all the parts."""
+    for part in parts:
+        count = len(part.samples)
+        if start < count and stop > 0:
+            yield part.section(max(start, 0), min(stop, count))
+        start, stop = start - count, stop - count
+
+
+def _pieces(sizes: np.ndarray, budget: float) -> Iterator[tuple[int, int]]:
     """The start and stop of runs that add up to at most `budget`, or hold one item."""
-    ends, start = np.cumsum(sizes, dtype=np.int64), 0
+    ends, start = np.cumsum(sizes, dtype=np.float64), 0
     while start < len(sizes):
         stop = max(start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + budget, "right")))
         yield start, stop

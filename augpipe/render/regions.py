@@ -1,36 +1,43 @@
 """Decoding no more of a picture than its views show."""
 
+from itertools import groupby
+
 import numpy as np
 
-from augpipe.codecs.jpeg.cut import cut
 from augpipe.concurrency import ThreadPool
 from augpipe.render.pictures import Picture
-from augpipe.render.views import ViewPlan
 
 
 def narrow(
-    pictures: list[Picture], plan: ViewPlan, pool: ThreadPool
+    pictures: list[Picture], sources: np.ndarray, crops: np.ndarray, pool: ThreadPool
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Each picture's content, cut where it can be; the shape of that; and the crops relative to it."""
+    """Each picture's content, cut where it can be; the shape of that; and the crops relative to it.
+
+    `crops` are rows from `draw_crops`, and `sources` gives the position of the picture that each is of.
+    """
     full = np.array([picture.shape for picture in pictures])
     held = np.array([picture.shape if picture.content.ndim == 1 else picture.content.shape[:2] for picture in pictures])
-    scale = (held / full)[plan.pictures]
-    near = np.minimum(np.rint(plan.crops[:, 1::-1] * scale), held[plan.pictures] - 1).astype(np.int64)
-    far = np.maximum(np.rint((plan.crops[:, 1::-1] + plan.crops[:, 3:1:-1]) * scale), near + 1).astype(np.int64)
+    scale = (held / full)[sources]
+    near = np.minimum(np.rint(crops[:, 1::-1] * scale), held[sources] - 1).astype(np.int64)
+    far = np.maximum(np.rint((crops[:, 1::-1] + crops[:, 3:1:-1]) * scale), near + 1).astype(np.int64)
 
-    scans = {n: picture.scan for n, picture in enumerate(pictures) if picture.scan}
-    cuttable = np.array([n in scans for n in range(len(pictures))])[:, None]
+    # Only a JPEG's region starts out empty, to grow around its crops.
+    cuttable = np.array([picture.jpeg is not None for picture in pictures])[:, None]
     regions = np.hstack([held * cuttable, held * ~cuttable])
-    np.minimum.at(regions[:, :2], plan.pictures, near)
-    np.maximum.at(regions[:, 2:], plan.pictures, far)
+    np.minimum.at(regions[:, :2], sources, near)
+    np.maximum.at(regions[:, 2:], sources, far)
     partly = np.flatnonzero((regions[:, 2:] - regions[:, :2] < held).any(1)).tolist()
     contents = [picture.content for picture in pictures]
 
     def cut_some(start: int, stop: int) -> None:
-        for n in partly[start:stop]:
-            contents[n], regions[n] = cut(contents[n], *scans[n], regions[n])
+        jpegs = ((n, *jpeg) for n in partly[start:stop] if (jpeg := pictures[n].jpeg))
+        for _, checked_together in groupby(jpegs, lambda jpeg: id(jpeg[1])):
+            numbers, verdicts, positions = map(list, zip(*checked_together))
+            smaller, regions[numbers] = verdicts[0].cut(np.array(positions), regions[numbers])
+            for n, content in zip(numbers, smaller):
+                contents[n] = content
 
     pool.split(cut_some, len(partly))
-    crops = plan.crops.copy()
-    crops[:, 1::-1], crops[:, 3:1:-1] = near - regions[plan.pictures, :2], far - near
+    crops = crops.copy()
+    crops[:, 1::-1], crops[:, 3:1:-1] = near - regions[sources, :2], far - near
     return contents, regions[:, 2:] - regions[:, :2], crops

@@ -98,12 +98,14 @@ def test_damaged_files_are_rejected_by_name_and_cost_only_themselves(tmp_path, d
         "flipped.png": png[:500] + bytes([png[500] ^ 1]) + png[501:],
         "refused by DALI.png": png_of(20, 20, b"these are not deflate's bytes"),
         "enormous.png": png_of(60_000, 60_000, zlib.compress(bytes(100))),
+        "half the rows.png": png_of(20, 20, zlib.compress((b"\0" + b"\x80" * 60) * 10)),
         "cut.webp": encoded(IMAGE, "WEBP")[:-50],
         "phone.heic": b"\0\0\0\x18ftypheic" + bytes(100),
     }
     good = {f"good{n}.jpg": JPEG for n in range(6)}
     samples, rejects = through(tmp_path, write_tree(tmp_path / "in", bad | good), device, size=(200, 300), shards=1)
     assert rejects.keys() == bad.keys() and "limit" in rejects["enormous.png"]
+    assert "HEIC" in rejects["phone.heic"] and "convert" in rejects["phone.heic"]
     assert all(difference(samples[name], decoded(JPEG)).max() <= (device == "gpu") for name in good)
 
 
@@ -157,12 +159,12 @@ def test_public_format_files_agree_with_opencv(tmp_path, data, device):
     gaps = {}
     for name, pixels in samples.items():
         expected, raw = cv2.imread(root / name, cv2.IMREAD_COLOR_RGB), cv2.imread(root / name, cv2.IMREAD_UNCHANGED)
-        if expected is None:
+        if expected is None or name.endswith("Kiara_limited_progressive_four_components.jpg"):  # it has a profile
             continue
-        if name.endswith("hopper_orientation_6.webp"):  # OpenCV misses this EXIF, and the next file's transparent grey
+        if name.endswith("hopper_orientation_6.webp"):  # OpenCV misses this EXIF, and the next files' clear grey
             expected = np.rot90(expected, -1)
-        if name.endswith("tbwn0g16.png"):
-            expected[raw == 65535] = 0
+        if name.endswith(("tbwn0g16.png", "tbbn0g04.png")):
+            expected[raw == np.iinfo(raw.dtype).max] = 0
         if raw.ndim == 3 and raw.shape[2] == 4 and name.endswith((".png", ".webp")):
             expected = np.rint(expected * (raw[..., 3:] / np.iinfo(raw.dtype).max)).astype(np.uint8)
         gaps[name] = difference(pixels, Image.fromarray(expected).resize((32, 32), Image.Resampling.BILINEAR)).mean()

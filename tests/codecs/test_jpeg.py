@@ -1,5 +1,7 @@
 """Checking and cutting JPEGs, against what libjpeg-turbo makes of them."""
 
+import io
+import os
 import subprocess
 import sys
 
@@ -11,7 +13,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from augpipe.blobs import Blobs
-from augpipe.codecs.jpeg.cut import cut
 from augpipe.codecs.triage import DALI, triage
 
 
@@ -24,7 +25,7 @@ def jpegs(draw):
     options = {
         "quality": draw(st.sampled_from([5, 50, 90, 100])),
         "optimize": draw(st.booleans()),
-        "restart_marker_blocks": draw(st.integers(0, 3)),
+        "restart_marker_blocks": draw(st.sampled_from([0, 0, 1, 3, 40])),
     }
     subsampling = draw(st.sampled_from(["4:4:4", "4:2:2", "4:2:0", "grey"]))
     if subsampling == "grey":
@@ -46,7 +47,7 @@ def test_a_cut_keeps_every_pixel_of_its_region(whole, data):
     (top, bottom), (left, right) = (
         sorted(data.draw(st.sets(st.integers(0, side), min_size=2, max_size=2))) for side in expected.shape[:2]
     )
-    smaller, held = cut(files.at(0), *triage(files).scan(0), np.array([top, left, bottom, right]))
+    (smaller,), (held,) = triage(files).cut([0], [[top, left, bottom, right]])
     pixels = simplejpeg.decode_jpeg(smaller.tobytes(), strict=True)
     assert np.array_equal(
         pixels[top - held[0] : bottom - held[0], left - held[1] : right - held[1]], expected[top:bottom, left:right]
@@ -56,8 +57,29 @@ def test_a_cut_keeps_every_pixel_of_its_region(whole, data):
 
 def test_a_cut_leaves_out_the_rest():
     files = Blobs.of([encoded(picture(0, 400, 400), quality=95)])
-    smaller, held = cut(files.at(0), *triage(files).scan(0), np.array([100, 200, 200, 300]))
-    assert len(smaller) < len(files.data) / 8 and held == (96, 192, 202, 302)
+    (smaller,), (held,) = triage(files).cut([0], [[100, 200, 200, 300]])
+    assert len(smaller) < len(files.data) / 8 and held.tolist() == [96, 192, 202, 302]
+
+
+def test_a_cut_can_need_a_larger_dc_difference_than_any_in_its_file():
+    ramp = np.tile(np.linspace(128, 255, 320).astype(np.uint8), (32, 1))
+    whole = encoded(ramp, quality=100, optimize=True)
+    (smaller,), (held,) = triage(Blobs.of([whole])).cut([0], [[0, 296, 32, 320]])
+    assert held.tolist() == [0, 296, 32, 320]
+    assert np.array_equal(decoded(smaller.tobytes()), decoded(whole)[:, 296:])
+
+
+def test_real_photos_pass_and_are_cut_without_loss(data):
+    photos = [path.read_bytes() for path in sorted(data.glob("photos/*/*"))]
+    verdicts = triage(Blobs.of(photos))
+    upright = [n for n, photo in enumerate(photos) if Image.open(io.BytesIO(photo)).getexif().get(0x0112, 1) <= 1]
+    assert np.flatnonzero(verdicts.routes[:, 0] == DALI).tolist() == upright
+    sides = verdicts.routes[upright, 1:]
+    regions = np.hstack([sides // 3, sides * 3 // 4])
+    for n, (top, left, bottom, right), smaller, held in zip(upright, regions, *verdicts.cut(upright, regions)):
+        pixels = simplejpeg.decode_jpeg(smaller, strict=True)[top - held[0] :, left - held[1] :]
+        assert len(smaller) < len(photos[n])
+        assert np.array_equal(pixels[: bottom - top, : right - left], decoded(photos[n])[top:bottom, left:right])
 
 
 def test_nothing_outside_a_damaged_file_is_read(tmp_path):
@@ -68,24 +90,30 @@ def test_nothing_outside_a_damaged_file_is_read(tmp_path):
         encoded(image, exif=exif),
         encoded(image, restart_marker_blocks=2),
         encoded(image, optimize=True, quality=100),
+        encoded(image, progressive=True),
     ]
-    write_tree(tmp_path, dict(zip("01234", [*files, encoded(image, "PNG"), encoded(image, "PPM")])))
+    write_tree(tmp_path, dict(zip("012345", [*files, encoded(image, "PNG"), encoded(image, "PPM")])))
     script = """
+from contextlib import suppress
 import numpy as np
 from augpipe.blobs import Blobs
-from augpipe.codecs.jpeg.cut import cut
-from augpipe.codecs.triage import triage
+from augpipe.codecs.jpeg.damage import check_data
+from augpipe.codecs.opening import BadImageError
+from augpipe.codecs.triage import DALI, triage
 rng, shortened = np.random.default_rng(0), 0
-for n in range(20_000):
-    file = np.fromfile(str(n % 5), np.uint8)
-    file[rng.integers(700, size=n % 3 + 1)] = rng.choice([0, 255, rng.integers(256)])
+for n in range(12_000):
+    file = np.fromfile(str(n % 6), np.uint8)
+    file[rng.integers(min(len(file), 900), size=rng.integers(1, 4))] = rng.choice([0, 255, rng.integers(256)])
     file = file[: rng.integers(700)].copy() if n % 7 == 0 else file
     verdicts = triage(Blobs(file, np.array([0, len(file)])))
-    if verdicts.routes[0, 0] and (scan := verdicts.scan(0)):
-        shortened += len(cut(file, *scan, np.array([0, 0, 9, 9]))[0]) < len(file)
+    if verdicts.routes[0, 0] == DALI and len(verdicts.ends):
+        shortened += len(verdicts.cut([0], [[17, 17, 30, 30]])[0][0]) < len(file)
+    elif n % 6 < 4:
+        with suppress(BadImageError):
+            check_data(file, "")
 print(shortened)
 """
-    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert 0 < int(done.stdout) < 20_000
+    assert 0 < int(done.stdout) < 12_000

@@ -1,59 +1,65 @@
-"""A scan's bits. In the file a zero follows each 0xFF; `plain` is the same without them."""
-
-import numpy as np
+"""A scan's bits. In the file a zero is stuffed after each 0xFF; `plain` is the same bytes without those zeros."""
 
 from augpipe.codecs.fields import number
-from augpipe.codecs.jpeg.header import END, RESTART, block_count, interval_blocks
-from augpipe.kernels.portable import Array, compiled, inlined, u64
-from augpipe.kernels.simd import load_word, store_word
+from augpipe.codecs.jpeg.header import RESTART
+from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
+from augpipe.kernels.simd import RUN, copy_bytes, find_ff, load_word, swap_bytes
 
-SLACK = 512  # more bytes than one block can take
+SLACK = 4096  # spare bytes after plain bits, since loops that read them check their place only now and then
 
 
 @inlined
-def _has_ff(word: int) -> bool:
-    return (~word - u64(0x0101010101010101)) & word & u64(0x8080808080808080) != 0
+def peek(plain: Array, bit: int) -> int:
+    """At least 57 bits from that one on, at the top of a word."""
+    return swap_bytes(load_word(plain, i64(u64(bit) >> u64(3)))) << (u64(bit) & u64(7))
 
 
 @compiled
-def plain_scan(file: Array, header: Array) -> tuple[Array, Array]:
-    """The bits, and the bytes at which restart intervals start and end: none if a marker is wrong."""
-    intervals = -(-block_count(header) // interval_blocks(header))
-    plain, bounds, at = np.empty(len(file) + SLACK, np.uint8), np.zeros(intervals + 1, np.int64), header.data
-    for n in range(intervals):
-        at, bounds[n + 1] = _unstuff(file, at, plain, bounds[n])
-        if number(file, at, 2) != (END if n + 1 == intervals else RESTART + n % 8):
-            return plain, bounds[:0]
-        at += 2
-    return plain, bounds
+def unstuff_scan(file: Array, at: int, plain: Array, bounds: Array) -> int:
+    """Copies a scan that starts at `at`, and fills `bounds` with where in `plain` its restart intervals meet.
+
+    Returns the place of the marker after the scan; or -1 if a restart marker is missing or out of order.
+    """
+    bounds[0] = 0
+    for interval in range(len(bounds) - 1):
+        if interval:
+            if number(file, at, 2) != RESTART + (interval - 1) % 8:
+                return -1
+            at += 2
+        at, bounds[interval + 1] = _unstuff(file, at, plain, bounds[interval])
+        while number(file, at, 2) == 0xFFFF:  # any number of these may come before a marker
+            at += 1
+    return at
 
 
 @inlined
 def _unstuff(file: Array, at: int, plain: Array, to: int) -> tuple[int, int]:
-    """Copy up to the next marker. Returns both places there."""
-    while at + 1 < len(file):
-        if at + 9 < len(file) and not _has_ff(load_word(file, at)):
-            store_word(plain, to, load_word(file, at))
-            at, to = at + 8, to + 8
-            continue
-        while file[at] != 0xFF and at + 2 < len(file):
-            plain[to] = file[at]
-            at, to = at + 1, to + 1
-        if file[at] != 0xFF or file[at + 1] != 0:
-            break
-        plain[to] = 0xFF
-        at, to = at + 2, to + 1
+    """Copies up to the next marker. Returns both places there."""
+    while at + RUN < len(file):
+        copy_bytes(plain, to, file, at, RUN)
+        clear = find_ff(file, at)
+        if clear == RUN:
+            at, to = at + RUN, to + RUN
+        elif file[u64(at + clear + 1)]:
+            return at + clear, to + clear
+        else:
+            at, to = at + clear + 2, to + clear + 1
+    while at + 1 < len(file) and (file[at] != 0xFF or not file[at + 1]):
+        plain[to] = file[at]
+        at, to = at + 1 + (file[at] == 0xFF), to + 1
     return at, to
 
 
 @inlined
 def stuff(plain: Array, length: int, file: Array, to: int) -> int:
-    for start in range(0, length, 8):
-        if start + 8 <= length and not _has_ff(load_word(plain, start)):
-            store_word(file, to, load_word(plain, start))
-            to += 8
-            continue
-        for at in range(start, min(start + 8, length)):
-            file[u64(to)], file[u64(to + 1)] = plain[u64(at)], 0
-            to += 1 + (plain[u64(at)] == 0xFF)
+    """Copies `length` bytes to `file[to]`, and returns where they end. Both arrays need `RUN` bytes to spare."""
+    at = 0
+    while at < length:
+        copy_bytes(file, to, plain, at, RUN)
+        clear = min(find_ff(plain, at), length - at)
+        if clear == RUN or at + clear == length:
+            at, to = at + clear, to + clear
+        else:
+            file[u64(to + clear + 1)] = 0
+            at, to = at + clear + 1, to + clear + 2
     return to

@@ -1,13 +1,15 @@
 """Cutting a JPEG down to the blocks that a crop shows, with no loss.
 
-Half of a decoder's time goes to Huffman codes, and its own region decoding still has to read every one above
-and beside the region. Here the blocks' places are known, so the rest can be left out of the file.
+Half of a decoder's time goes to Huffman codes, and its own region decoding still has to read every one above and
+beside the region. Here the blocks' places are known, so the rest can be left out of the file. Each row's bits are
+copied as they are, but for its first unit: a DC coefficient is coded as a difference from the block before.
 """
 
 import numpy as np
 
 from augpipe.codecs.fields import number
-from augpipe.codecs.jpeg.bits import SLACK, plain_scan, stuff
+from augpipe.codecs.jpeg.bits import SLACK, peek, stuff, unstuff_scan
+from augpipe.codecs.jpeg.dc import DC_SIZES, block_start, complete_dc_table, dc_code, read_dc
 from augpipe.codecs.jpeg.header import (
     END,
     FIRST_AC_SLOT,
@@ -15,40 +17,46 @@ from augpipe.codecs.jpeg.header import (
     HUFFMAN,
     QUANTISATION,
     SMALLEST_SIDE,
+    interval_count,
     next_segment,
     plane_of,
     table_size,
     unit_grid,
 )
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
-from augpipe.kernels.simd import copy_bytes, leading_zeros, load_word, store_word, swap_bytes
+from augpipe.kernels.simd import copy_bytes, store_word, swap_bytes
+
+Output = tuple[int, int]  # how many bits are written, and those of the byte that is begun
 
 _WORTHWHILE = 0.85  # of the image's area
 _UPSAMPLING_REACH = 2  # pixels
 
-# A DC code is a difference from the block before, so it is written anew; the file's table may lack its size.
-_DC_SIZES, _DC_CODE_BITS = 12, 4
-_DC_TABLE = np.array([*(_DC_SIZES * (n == _DC_CODE_BITS) for n in range(1, 17)), *range(_DC_SIZES)], np.uint8)
-
 
 @compiled
-def cut(file: Array, header: Array, blocks: Array, region: Array) -> tuple[Array, tuple[int, int, int, int]]:
-    """A JPEG with the same pixels in `region` (top, left, bottom, right), and the wider region that it holds."""
+def cut(file: Array, header: Array, ends: Array, region: Array) -> Array:
+    """A JPEG with the same pixels in `region` (top, left, bottom, right), which is widened to what that JPEG holds."""
     unit_height, unit_width = 8 * header.down, 8 * header.across
     top, bottom = _widened(region[0], region[2], header.height, unit_height)
     left, right = _widened(region[1], region[3], header.width, unit_width)
-    whole = file, (0, 0, i64(header.height), i64(header.width))
+    region[:] = 0, 0, header.height, header.width
     if (bottom - top) * (right - left) > _WORTHWHILE * header.height * header.width:
-        return whole
-    units = blocks.reshape(*unit_grid(header), header.unit_blocks)
-    kept = units[top // unit_height : -(-bottom // unit_height), left // unit_width : -(-right // unit_width)]
-    joined = np.empty(len(file) + 2 * kept.size + SLACK, np.uint8)
-    length = _join(plain_scan(file, header)[0], header, kept, np.zeros(3, np.int64), joined)
+        return file
+    dc_tables, dc_codes = np.zeros((FIRST_AC_SLOT, 16 + DC_SIZES), np.uint8), np.zeros((FIRST_AC_SLOT, DC_SIZES), i64)
+    for slot, place in enumerate(header.tables[:FIRST_AC_SLOT]):
+        if place and not complete_dc_table(file[place:], dc_tables[slot], dc_codes[slot]):
+            return file
+    plain = np.empty(len(file) + SLACK, np.uint8)
+    unstuff_scan(file, header.data, plain, np.empty(interval_count(header) + 1, np.int64))
+    rows, columns = (top // unit_height, -(-bottom // unit_height)), (left // unit_width, -(-right // unit_width))
+    ends = ends[: ((rows[1] - 1) * unit_grid(header)[1] + columns[1]) * header.unit_blocks]
+    joined = np.empty(len(file) + 4 * len(ends) + SLACK, np.uint8)
+    length = _join(plain, header, ends, read_dc(file, header, plain, ends), dc_codes, rows, columns, joined)
     if not length:
-        return whole
-    out = np.empty(header.data + 2 * length + 8 * SLACK, np.uint8)
-    end = stuff(joined, length, out, _write_header(file, header, bottom - top, right - left, out))
-    return out[: _put(out, end, END)].copy(), (top, left, bottom, right)
+        return file
+    out = np.empty(header.scan + 2 * length + SLACK, np.uint8)
+    end = stuff(joined, length, out, _write_header(file, header, dc_tables, bottom - top, right - left, out))
+    region[:] = top, left, bottom, right
+    return out[: _put(out, end, END)]
 
 
 @inlined
@@ -58,41 +66,64 @@ def _widened(near: int, far: int, side: int, unit: int) -> tuple[int, int]:
     return near, min(side, max(far + reach, near + SMALLEST_SIDE))
 
 
-@inlined
-def _join(plain: Array, header: Array, units: Array, levels: Array, joined: Array) -> int:
-    """The length in bytes; 0 if a DC coefficient is one that no picture has."""
-    to, pending = u64(0), u64(0)
-    for row in range(units.shape[0]):
-        for column in range(units.shape[1]):
-            for member in range(units.shape[2]):
-                block, plane = units[u64(row), u64(column), u64(member)], u64(plane_of(header, member))
-                change, levels[plane] = block.dc - levels[plane], block.dc
-                size = 64 - leading_zeros(u64(abs(change)))
-                if size >= _DC_SIZES:
+@compiled
+def _join(
+    plain: Array,
+    header: Array,
+    ends: Array,
+    dc: Array,
+    dc_codes: Array,
+    rows: tuple[int, int],
+    columns: tuple[int, int],
+    joined: Array,
+) -> int:
+    """Writes the units in those ranges, and returns their length in bytes; 0 if a DC coefficient is no picture's."""
+    output, levels, across = (u64(0), u64(0)), np.zeros(3, np.int64), unit_grid(header)[1]
+    interval, blocks = header.restart_units or len(ends), header.unit_blocks
+    for row in range(rows[0], rows[1]):
+        unit = row * across + columns[0]
+        while unit < row * across + columns[1]:
+            stop = min(row * across + columns[1], (unit // interval + 1) * interval)
+            for place in range(blocks):
+                block, plane = unit * blocks + place, plane_of(header, place)
+                bits, count = dc_code(dc_codes[header.slots[place, 0]], (dc[block] >> 8) - levels[plane])
+                if not count:
                     return 0
-                code = size << size | (change - (change < 0)) & ((1 << size) - 1)
-                to, pending = _append(
-                    joined, to, pending, u64(code) << u64(64 - _DC_CODE_BITS - size), _DC_CODE_BITS + size
-                )
-                at, end = i64(block.start), i64(block.start) + i64(block.length)
-                while at < end:
-                    bits, count = swap_bytes(load_word(plain, at >> 3)) << u64(at & 7), min(end - at, 56)
-                    to, pending = _append(joined, to, pending, bits, count)
-                    at += 56
-    to, _ = _append(joined, to, pending, ~u64(0), 7)
-    return i64(to) >> 3
+                levels[plane], output = dc[block] >> 8, _append(joined, output, bits, count)
+                # The last block's AC codes run on into the units that follow.
+                end = ends[block if place + 1 < blocks else stop * blocks - 1]
+                output = _copy_bits(joined, output, plain, block_start(header, ends, block) + (dc[block] & 255), end)
+            for place in range(blocks):
+                levels[plane_of(header, place)] = dc[(stop - 1) * blocks + place] >> 8
+            unit = stop
+    return i64(_append(joined, output, ~u64(0), 7)[0]) >> 3
 
 
 @inlined
-def _append(joined: Array, to: int, pending: int, bits: int, count: int) -> tuple[int, int]:
-    """The top `count` of `bits`, up to 56, at bit `to`. `pending` has the bits of the byte that is begun."""
-    word = pending | (bits & ~(~u64(0) >> u64(count))) >> (to & u64(7))
+def _copy_bits(joined: Array, output: Output, plain: Array, start: int, stop: int) -> Output:
+    """Past the first few bits the output is at a whole byte, and then no word depends on the one before."""
+    if stop - start > 128:
+        lead = i64(-output[0] & u64(7))
+        at, words = i64(_append(joined, output, peek(plain, start), lead)[0]) >> 3, (stop - start - lead) // 56
+        for n in range(words):
+            store_word(joined, at + 7 * n, swap_bytes(peek(plain, start + lead + 56 * n)))
+        output, start = (u64(8 * at + 56 * words), u64(0)), start + lead + 56 * words
+    for bit in range(start, stop, 56):
+        output = _append(joined, output, peek(plain, bit), min(stop - bit, 56))
+    return output
+
+
+@inlined
+def _append(joined: Array, output: Output, bits: int, count: int) -> Output:
+    """Writes the top `count` of `bits`, up to 56."""
+    to, begun = output
+    word = begun | (bits & ~(~u64(0) >> u64(count))) >> (to & u64(7))
     store_word(joined, i64(to >> u64(3)), swap_bytes(word))
     return to + u64(count), word << (((to & u64(7)) + u64(count)) & u64(56))
 
 
 @compiled
-def _write_header(file: Array, header: Array, height: int, width: int, out: Array) -> int:
+def _write_header(file: Array, header: Array, dc_tables: Array, height: int, width: int, out: Array) -> int:
     at, to = 2, _copy(out, 0, file, 0, 2)
     while at < header.scan:
         marker, end = number(file, at, 2), next_segment(file, at)
@@ -103,7 +134,7 @@ def _write_header(file: Array, header: Array, height: int, width: int, out: Arra
         at = end
     for slot, place in enumerate(header.tables):
         if place:
-            table = file[place:] if slot >= FIRST_AC_SLOT else _DC_TABLE.copy()
+            table = file[place:] if slot >= FIRST_AC_SLOT else dc_tables[slot]
             to = _put(out, _put(out, to, HUFFMAN), 3 + table_size(table, 0))
             out[to] = file[place - 1]
             to = _copy(out, to + 1, table, 0, table_size(table, 0))

@@ -5,17 +5,23 @@ import numpy as np
 from augpipe.codecs.fields import number
 from augpipe.kernels.portable import Array, compiled, i64, inlined
 
-FRAME, HUFFMAN, RESTART, END, SCAN, QUANTISATION = 0xFFC0, 0xFFC4, 0xFFD0, 0xFFD9, 0xFFDA, 0xFFDB
-SMALLEST_SIDE = 16
-SLOTS, FIRST_AC_SLOT = 8, 4
+FRAME, HUFFMAN, RESTART, START, END, SCAN = 0xFFC0, 0xFFC4, 0xFFD0, 0xFFD8, 0xFFD9, 0xFFDA
+QUANTISATION, RESTART_INTERVAL, _COMMENT = 0xFFDB, 0xFFDD, 0xFFFE
+_APP0, _APP1, _APP2, _APP14, _APP15 = 0xFFE0, 0xFFE1, 0xFFE2, 0xFFEE, 0xFFEF
+_EXIF, _ICC_PROFILE = int.from_bytes(b"Exif"), int.from_bytes(b"ICC_PRO")
 
-# A unit is `across` by `down` blocks of luma, then one of each chroma plane. Places count from the file's start.
+SMALLEST_SIDE, _LARGEST_SIDE = 16, 65500  # the second is libjpeg's
+SLOTS, FIRST_AC_SLOT = 8, 4  # a file has room for four DC and four AC Huffman tables
+
+# A block is 8 by 8 samples. A unit (the standard's MCU) is `across` by `down` blocks of luma, then one block of each
+# chroma plane. Places count from the file's start.
 HEADER = np.dtype(
     [
         *((name, np.int64) for name in ("height", "width", "across", "down", "unit_blocks", "restart_units")),
-        ("scan", np.int64),  # the place of its marker
-        ("data", np.int64),  # of the first compressed byte
-        ("tables", np.int64, SLOTS),  # of each Huffman table in use, else 0
+        ("scan", np.int64),  # the place of the scan's marker
+        ("data", np.int64),  # the place of the first compressed byte
+        ("profile", np.int64, 2),  # where the colour profile starts and ends; zeros if there is none
+        ("tables", np.int64, SLOTS),  # the place of each Huffman table in use, else 0
         ("slots", np.int64, (6, 2)),  # the DC and AC table of each block of a unit
     ]
 )
@@ -34,7 +40,13 @@ def block_count(header: Array) -> int:
 
 @inlined
 def interval_blocks(header: Array) -> int:
+    """How many blocks lie between two restart markers."""
     return header.restart_units * header.unit_blocks or block_count(header)
+
+
+@inlined
+def interval_count(header: Array) -> int:
+    return -(-block_count(header) // interval_blocks(header))
 
 
 @inlined
@@ -55,38 +67,52 @@ def table_size(file: Array, at: int) -> int:
 
 @compiled
 def read_header(file: Array, header: Array) -> bool:
-    """Fills in a zeroed `header`, and says whether the JPEG is ordinary."""
+    """Fills in a zeroed `header`, and says whether the JPEG is ordinary.
+
+    It refuses whatever libjpeg would, even in parts that cutting leaves out, so that no crop changes a verdict.
+    """
     tables = np.zeros(SLOTS, np.int64)
-    at, frame = 2, 0
+    at, frame, quantisers = 2, 0, 0
     while True:
         marker, body, at = number(file, at, 2), at + 4, next_segment(file, at)
         if at > len(file) or at < body:
             return False
         if marker == SCAN:
             header.scan, header.data = body - 4, at
-            return frame > 0 and _read_planes(file, frame, tables, header)
+            return frame > 0 and _read_planes(file, frame, tables, quantisers, header)
         if marker == FRAME and not frame:
             frame = body
         elif marker == HUFFMAN:
             while body < at:
                 slot, end = (file[body] >> 4) * 4 + (file[body] & 15), body + 1 + table_size(file, body + 1)
-                if file[body] & 0xEC or end > at:
+                if file[body] & 0xEC or end > min(at, body + 17 + 256):
                     return False
                 tables[slot], body = body + 1, end
-        elif marker == 0xFFDD:
+        elif marker == QUANTISATION:
+            while body < at:
+                end = body + 65 + 64 * (file[body] >> 4)
+                if file[body] & 0xEC or end > at:
+                    return False
+                quantisers, body = quantisers | 1 << (file[body] & 3), end
+        elif marker == RESTART_INTERVAL and at == body + 2:
             header.restart_units = number(file, body, 2)
-        elif marker == 0xFFE1 and number(file, body, 4) == 0x45786966:  # Exif
+        elif marker == _APP2 and number(file, body, 7) == _ICC_PROFILE:
+            if header.profile[0] or at < body + 14 or number(file, body + 12, 2) != 0x0101:  # "part 1 of 1"
+                return False
+            header.profile[0], header.profile[1] = body + 14, at
+        elif marker == _APP1 and number(file, body, 4) == _EXIF:
             if _orientation(file[body + 6 : at]) > 1:
                 return False
-        elif marker == 0xFFEE:  # Adobe's, whose last byte says whether the colours are YCbCr
+        elif marker == _APP14:  # Adobe's, whose last byte says whether the colours are YCbCr
             if number(file, body + 11, 1) != 1:
                 return False
-        elif not (0xFFE0 <= marker <= 0xFFEF or marker == QUANTISATION or marker == 0xFFFE):
+        elif not (_APP0 <= marker <= _APP15 or marker == _COMMENT):
             return False
 
 
 @compiled
-def _read_planes(file: Array, frame: int, tables: Array, header: Array) -> bool:
+def _read_planes(file: Array, frame: int, tables: Array, quantisers: int, header: Array) -> bool:
+    """`quantisers` has a bit for each quantisation table that the file defines."""
     planes, sampling, choices = number(file, frame + 5, 1), number(file, frame + 7, 1), header.scan + 5
     if file[frame] != 8 or (planes != 1 and planes != 3) or number(file, frame - 2, 2) != 8 + 3 * planes:
         return False
@@ -104,15 +130,23 @@ def _read_planes(file: Array, frame: int, tables: Array, header: Array) -> bool:
         component, choice = frame + 6 + 3 * plane, i64(file[choices + 2 * plane + 1])
         if file[component] != plane + 1 or file[choices + 2 * plane] != plane + 1:
             return False  # planes called R, G and B, for one
-        if choice & 0xCC or (plane and file[component + 1] != 0x11):
+        if (
+            choice & 0xCC
+            or (plane and file[component + 1] != 0x11)
+            or not quantisers >> min(file[component + 2], 4) & 1
+        ):
             return False
         header.slots[block, 0], header.slots[block, 1] = choice >> 4, FIRST_AC_SLOT + (choice & 15)
         for slot in header.slots[block]:
             if not tables[slot]:
                 return False
             header.tables[slot] = tables[slot]
-    # A block takes at least two bits, so a small file cannot ask for much memory.
-    return min(header.height, header.width) >= SMALLEST_SIDE and block_count(header) <= 4 * len(file)
+            for symbol in file[tables[slot] + 16 : tables[slot] + table_size(file, tables[slot])]:
+                if slot < FIRST_AC_SLOT and symbol > 15:
+                    return False
+    if min(header.height, header.width) < SMALLEST_SIDE or max(header.height, header.width) > _LARGEST_SIDE:
+        return False
+    return block_count(header) <= 4 * len(file)  # a block takes two bits or more, so a small file gets little memory
 
 
 @compiled

@@ -1,0 +1,74 @@
+"""DC coefficients. Each is stored as its difference from the one before: a code for its size, then its bits."""
+
+import numpy as np
+
+from augpipe.codecs.jpeg.bits import peek
+from augpipe.codecs.jpeg.header import interval_blocks, plane_of, table_size
+from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, fill_lookup, list_codes
+from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
+from augpipe.kernels.simd import leading_zeros
+
+DC_SIZES = 12
+
+
+@inlined
+def block_start(header: Array, ends: Array, block: int) -> int:
+    """In bits. A restart interval starts at a whole byte."""
+    start = i64(ends[block - 1]) if block else 0
+    return start if block % interval_blocks(header) else (start + 7) & ~7
+
+
+@compiled
+def read_dc(file: Array, header: Array, plain: Array, ends: Array) -> Array:
+    """For each block: its DC coefficient * 256 + the number of bits that this takes in the file."""
+    dc, unit, interval = np.empty(len(ends), np.int64), header.unit_blocks, interval_blocks(header)
+    for plane in range(plane_of(header, unit - 1) + 1):
+        lumas = header.across * header.down
+        place, count = (lumas + plane - 1, 1) if plane else (0, lumas)  # the plane's blocks in a unit
+        codes = list_codes(file[header.tables[header.slots[place, 0]] :])
+        longest = codes[-1, LENGTH]
+        lookup = np.empty(1 << longest, np.uint16)
+        fill_lookup(codes, longest, lookup)
+        for first in range(0, len(ends), interval):
+            start, level = block_start(header, ends, first), 0
+            block, left, stop = first + place, count, min(first + interval, len(ends))
+            while block < stop:
+                bits = peek(plain, i64(ends[u64(block - 1)]) if block > first else start)
+                entry = i64(lookup[bits >> u64(64 - longest)])
+                ones, length = (1 << (entry & 15)) - 1, (entry >> 8) + (entry & 15)
+                value = i64(bits >> u64(64 - length)) & ones
+                level += value - ones * (2 * value < ones)  # a negative number starts with a zero
+                dc[u64(block)] = level << 8 | length
+                block, left = (block + 1, left - 1) if left > 1 else (block + 1 + unit - count, count)
+    return dc
+
+
+@compiled
+def complete_dc_table(table: Array, completed: Array, by_size: Array) -> bool:
+    """Gives the sizes that a table lacks new codes, longer than all its own. False if there is no room for them.
+
+    `by_size` gets each size's code * 256 + that code's length.
+    """
+    count = table_size(table, 0)
+    missing = [size for size in range(DC_SIZES) if size not in table[16:count]]
+    length = list_codes(table)[-1, LENGTH] + 64 - leading_zeros(u64(len(missing)))
+    if count + len(missing) != len(completed) or length > 16:
+        return False
+    completed[:count] = table[:count]
+    for size in missing:
+        completed[length - 1] += 1
+        completed[count], count = size, count + 1
+    for code in list_codes(completed):
+        by_size[code[SYMBOL]] = code[CODE] << 8 | code[LENGTH]
+    return True
+
+
+@inlined
+def dc_code(by_size: Array, difference: int) -> tuple[int, int]:
+    """Its bits at the top of a word, and how many they are: none if the difference is too large."""
+    size = 64 - leading_zeros(u64(abs(difference)))
+    if size >= DC_SIZES:
+        return u64(0), 0
+    count = (by_size[size] & 255) + size
+    bits = by_size[size] >> 8 << size | (difference - (difference < 0)) & ((1 << size) - 1)
+    return u64(bits) << u64(64 - count), count
