@@ -111,9 +111,7 @@ def wait_for_a_worker(ray: Any, calls: list[Any], needs: Mapping[str, float]) ->
         return
     free = ray.available_resources()
     wanted = " and ".join(f"{amount:g} {kind[4:-1].upper()}" for kind, amount in needs.items() if amount)
-    state = (
-        f"a worker needs {wanted} on one node, and {free.get('CPU', 0):g} CPU and {free.get('GPU', 0):g} GPU are free"
-    )
+    state = f"it needs {wanted} on one node, and {free.get('CPU', 0):g} CPU and {free.get('GPU', 0):g} GPU are free"
     log.warning("Waiting up to %d s for Ray to start a worker: %s.", _LONGEST_WAIT_S, state)
     if not ray.wait(calls, timeout=_LONGEST_WAIT_S)[0]:
         raise AugpipeError(f"Ray has started no worker: {state}. See `ray status`, make room, and run again.")

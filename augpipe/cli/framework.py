@@ -14,6 +14,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from augpipe.addresses import redact
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.text import readable
 
@@ -25,7 +26,7 @@ sources_argument = click.argument("source", nargs=-1, required=True)
 class Program(click.Group):
     """The group of commands. It sends the log to stderr, and turns failures into messages and exit statuses."""
 
-    def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> Any:  # type: ignore[override]
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> Any:
         if args is None:  # the process is ours
             _leave_ascii()
             sys.excepthook = _show_crash
@@ -41,7 +42,7 @@ class Program(click.Group):
         except BrokenPipeError:
             raise
         except click.UsageError as error:  # it may quote an argument
-            error.message = printable(error.message)
+            error.message = printable(error.message)  # type: ignore[misc]
             raise
         except (AugpipeError, OSError, MemoryError) as error:
             failure = click.ClickException(printable(str(error)) or "Out of memory. Lower --threads or --batch-size.")
@@ -113,8 +114,6 @@ def command_with(options_class: str, name: str | None = None) -> Callable[[Calla
 
 def printable(text: str) -> str:
     """File names may hold a terminal's escape codes, and URLs may hold credentials."""
-    from augpipe.storage.addresses import redact
-
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], redact(readable(text)))
 
 

@@ -27,7 +27,7 @@ class _Level(NamedTuple):
 
     launcher: str
     rank: int
-    count: int
+    size: int
 
 
 def find_share(rank: int | None, world_size: int | None) -> Share:

@@ -1,6 +1,6 @@
 """Folders, buckets and web addresses behind one small interface."""
 
-from augpipe.storage.addresses import Location, is_url, redact
+from augpipe.addresses import Location, is_url, redact
 from augpipe.storage.locate import Listing, find, locate_file, open_store
 from augpipe.storage.ranges import RangeFile
 from augpipe.storage.scratch import Scratch

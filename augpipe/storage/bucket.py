@@ -1,6 +1,7 @@
 """Buckets of Google Cloud Storage and Azure, and what those of S3 share with them."""
 
 import errno
+import os
 import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -13,6 +14,9 @@ from augpipe.storage.store import Entry, Store
 
 # obstore refuses such keys, or silently takes another.
 _ODD_KEY = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]|(^|/)\.{0,2}(/|$)")
+
+_VARIABLE_PREFIXES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
+_NETWORK_SETTINGS = ("allow_http", "allow_invalid_certificates", "proxy_url", "proxy_ca_certificate", "proxy_excludes")
 
 
 class Bucket(Remote):
@@ -31,10 +35,15 @@ class Bucket(Remote):
         url = f"{self._scheme}://{self._bucket}"
         return obstore().store.from_url(url, client_options=options, retry_config=RETRIES)
 
+    def _network_settings(self) -> dict[str, Any]:
+        """From variables such as AZURE_ALLOW_HTTP, which obstore ignores once it is given any client option."""
+        variables = {name: f"{_VARIABLE_PREFIXES[self._scheme]}_{name.upper()}" for name in _NETWORK_SETTINGS}
+        return {name: os.environ[variable] for name, variable in variables.items() if variable in os.environ}
+
     def _client(self, options: dict[str, Any]) -> Any:
         with self._connecting:
             if (key := tuple(options.items())) not in self._clients:
-                self._clients[key] = self._connect(options)
+                self._clients[key] = self._connect(self._network_settings() | options)
             return self._clients[key]
 
     def _object(self, name: str, options: dict[str, Any] = DOWNLOAD_LIMITS) -> tuple[Any, str]:

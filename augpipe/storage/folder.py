@@ -14,10 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from augpipe.addresses import Location, as_name, from_bytes, native, to_bytes
 from augpipe.blobs import Blobs
 from augpipe.errors import AugpipeError
 from augpipe.storage import syscalls
-from augpipe.storage.addresses import Location, as_name, from_bytes, native, to_bytes
 from augpipe.storage.store import OWN_FOLDER, WHOLE, ChangedError, Draft, Entry, Store
 from augpipe.storage.writers import UNSUPPORTED, Writer, try_lock
 

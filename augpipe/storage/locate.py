@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 from braceexpand import UnbalancedBracesError, braceexpand
 
+from augpipe.addresses import BUCKET_SCHEMES, WEB_SCHEMES, Location, as_name, is_url, native, redact
 from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError, UsageError
-from augpipe.storage.addresses import BUCKET_SCHEMES, WEB_SCHEMES, Location, as_name, is_url, native, redact
 from augpipe.storage.folder import Folder
 from augpipe.storage.patterns import WILDCARD, selects
 from augpipe.storage.store import Entry, Store
@@ -129,7 +129,7 @@ def _matches(store: Store, pattern: str, everything: Callable[[], list[Entry]]) 
         paths = glob.glob(native(pattern), root_dir=store.path, recursive=True)
         entries = [entry for path in paths for entry in _file_or_folder(store, as_name(path))]
     else:
-        parts = pattern.split("/")
+        parts = pattern.rstrip("/").split("/")
         entries = [entry for entry in everything() if selects(parts, entry.name.split("/"))]
     if not entries:
         raise UsageError(f"Nothing found at {store.location}/{pattern}.")

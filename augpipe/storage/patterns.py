@@ -14,15 +14,13 @@ def selects(pattern: Sequence[str], name: Sequence[str]) -> bool:
     """
     reached = {0}  # the counts of the name's steps that the pattern so far can match
     for part in pattern:
-        if not part:  # a trailing slash asks for folders
-            reached.discard(len(name))
-        elif part == "**":
+        if part == "**":
             for at, step in enumerate(name):
                 if at in reached and not step.startswith("."):
                     reached.add(at + 1)
         else:
             reached = {at + 1 for at in reached if at < len(name) and _matches(part, name[at])}
-    return bool(reached)
+    return max(reached, default=0) > 0
 
 
 def _matches(part: str, step: str) -> bool:

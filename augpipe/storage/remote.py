@@ -17,10 +17,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from augpipe.addresses import redact
 from augpipe.blobs import Blobs
 from augpipe.errors import AugpipeError
 from augpipe.progress import log
-from augpipe.storage.addresses import redact
 from augpipe.storage.blocks import BLOCK, BlockCache, Version
 from augpipe.storage.ranges import Buffer, RangeFile
 from augpipe.storage.runtime import obstore
@@ -82,7 +82,7 @@ class Remote(Store):
             if code in _OBJECT_REFUSALS and "has expired" not in text:
                 raise PermissionError(errno.EACCES, _OBJECT_REFUSALS[code], address) from None
             cause = redact(re.split(r"\n\nDebug source|<", text)[0]).rstrip(": \ufeff")
-            kind = _TimeoutError if re.search("Timeout|TimedOut", text) else AugpipeError
+            kind = _TimeoutError if re.search(r"kind: Timeout,|<Code>RequestTimeout<", text) else AugpipeError
             expired = ", expired" if "has expired" in text else ""
             raise kind(f"{address}: {cause}{f' ({code}{expired})' if code else ''}") from None
 

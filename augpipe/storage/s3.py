@@ -11,8 +11,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from augpipe.addresses import redact
 from augpipe.errors import AugpipeError, needs_extra
-from augpipe.storage.addresses import redact
 from augpipe.storage.bucket import Bucket
 from augpipe.storage.remote import RETRIES
 from augpipe.storage.runtime import obstore
@@ -112,17 +112,19 @@ def _find_route(bucket: str) -> _Route:
     """By watching where a request for the bucket ends up, after any redirection to its region."""
     core = botocore.session.get_session()
     core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # most of a listing's time
-    # The AWS CLI and obstore know these three variables, and boto3 does not.
+    # The variables read here are those that obstore knows and boto3 does not.
     region, endpoint = os.environ.get("AWS_REGION") or None, os.environ.get("AWS_ENDPOINT") or None
-    signed = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() not in ("1", "true", "yes", "on", "y")
+    signed = not _is_on("AWS_SKIP_SIGNATURE")
+    verify, proxy = False if _is_on("AWS_ALLOW_INVALID_CERTIFICATES") else None, os.environ.get("AWS_PROXY_URL")
     session = boto3.Session(botocore_session=core, region_name=region)
     if "AWS_ENDPOINT_URL" in os.environ or "AWS_ENDPOINT_URL_S3" in os.environ:
         endpoint = None
     config = Config(
         signature_version=None if signed else botocore.UNSIGNED,
+        proxies={"http": proxy, "https": proxy} if proxy else None,
         retries={"mode": "standard", "total_max_attempts": 8},
     )
-    client, sent = session.client("s3", endpoint_url=endpoint, config=config), []
+    client, sent = session.client("s3", endpoint_url=endpoint, verify=verify, config=config), []
     client.meta.events.register("before-send.s3.HeadBucket", lambda request, **_: sent.append(request.url))
     try:
         answer = client.head_bucket(Bucket=bucket)
@@ -137,3 +139,7 @@ def _find_route(bucket: str) -> _Route:
         session.get_credentials() if signed else None,
         core.get_config_variable("ca_bundle"),
     )
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on", "y")

@@ -8,9 +8,9 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from augpipe.addresses import to_bytes
 from augpipe.blobs import Blobs, offsets
 from augpipe.errors import AugpipeError
-from augpipe.storage.addresses import to_bytes
 from augpipe.storage.ranges import Buffer
 
 OWN_FOLDER = ".augpipe"  # marks an output, and holds its job's state

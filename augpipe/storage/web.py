@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from augpipe.addresses import redact
 from augpipe.errors import AugpipeError
-from augpipe.storage.addresses import redact
 from augpipe.storage.remote import DOWNLOAD_LIMITS, RETRIES, Remote
 from augpipe.storage.runtime import obstore
 from augpipe.storage.store import Draft, Entry

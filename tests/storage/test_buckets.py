@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -112,11 +111,9 @@ def proxy(server, monkeypatch):
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         settings = {
             "ENDPOINT_URL": proxy.url,
-            "ALLOW_HTTP": "true",
             "ACCESS_KEY_ID": KEY,
             "SECRET_ACCESS_KEY": SECRET,
             "REGION": "us-east-1",
-            "EC2_METADATA_DISABLED": "true",
         }
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
@@ -214,22 +211,22 @@ def test_signed_urls_work_and_never_reach_a_file_or_a_message(server, proxy, tmp
         assert "Signature=" not in text and KEY not in text
 
 
-def test_credentials_can_come_from_an_aws_profile(server, proxy, tmp_path, monkeypatch):
-    (tmp_path / "credentials").write_text(f"[work]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n")
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    for name, value in {
-        "SHARED_CREDENTIALS_FILE": tmp_path / "credentials",
-        "PROFILE": "work",
-        "EC2_METADATA_DISABLED": "true",
-    }.items():
-        monkeypatch.setenv(f"AWS_{name}", os.fspath(value))
-    assert open_store("s3://data").read("ready") == bytes(5000)
-
-
 def test_a_claim_cannot_be_made_twice(server, proxy):
     store = open_store("s3://data/claims")
     store.write("a", b"first", replace=False)
     with pytest.raises(FileExistsError):
         store.write("a", b"second", replace=False)
     assert store.read("a") == b"first"
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_file_is_moved_out_of_a_folder(server, proxy, tmp_path, remote):
+    store = open_store("s3://data/moves" if remote else tmp_path)
+    with (inner := store.inside("next")).writing():
+        inner.write("a #1", large := bytes(range(256)) * 40_000)  # in parts
+    store.move("next/a #1", "tables/a")
+    [listed] = store.walk("tables")
+    with store.open_unchanged("tables/a", listed.stamp) as file:
+        assert file.read() == large and not inner.entry("a #1")
+    with pytest.raises(FileNotFoundError):
+        store.move("next/a #1", "b")

@@ -25,7 +25,7 @@ _OWN_GPU = "gpu:0"  # Ray shows a worker only the GPU that it holds
 class _Actors(NamedTuple):
     """The actors that fit a cluster."""
 
-    count: int
+    total: int
     threads: int
     needs: dict[str, float]  # of each
 
