@@ -1,9 +1,9 @@
 """Hosts as they are: narrow locales, few open files, schedulers' signals, installs that cannot be written to."""
 
+import glob
 import os
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -33,7 +33,12 @@ def test_the_c_locale_changes_no_byte(tmp_path):
     assert "猫" in cli("inspect", "ausgäbe", **settings).stdout
     python(f"import augpipe; augpipe.materialize({str(source / '*')!a}, {'sortié'!a}, **{SMALL})", **settings)
     assert fingerprint(tmp_path / "ausgäbe") == fingerprint(tmp_path / "sortié") == fingerprint(tmp_path / "expected")
-    assert r"\u732b" in cli("inspect", tmp_path / "expected", env=os.environ | {"PYTHONIOENCODING": "latin1"}).stdout
+    assert (
+        r"\u732b"
+        in cli(
+            "inspect", tmp_path / "expected", env=os.environ | {"PYTHONIOENCODING": "latin1"}, encoding="latin1"
+        ).stdout
+    )
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -53,25 +58,29 @@ def test_the_most_copies_fit_a_low_limit_of_open_files(tmp_path, remote):
     assert "512 samples in 512 shards" in done.stdout
 
 
-def open_files_below(folder, pid):
-    return [link for link in map(os.path.realpath, Path(f"/proc/{pid}/fd").glob("*")) if link.startswith(str(folder))]
+TRAINING = """if True:
+    import augpipe, sys
+    for _ in augpipe.stream(sys.argv[1], policy="randaugment", size=16):
+        open("started", "w").close()
+        sys.stdin.read()
+"""
 
 
-@pytest.mark.parametrize("command", ["stream", "bench"])
-def test_sigterm_leaves_nothing_in_tmpdir(photos, tmp_path, command):
+@pytest.mark.parametrize(
+    ("command", "sign_of_work"),
+    [([sys.executable, "-c", TRAINING], "started"), ([*AUGPIPE, "bench"], "**/.augpipe-bench-*/.augpipe")],
+    ids=["stream", "bench"],
+)
+def test_sigterm_leaves_nothing_in_tmpdir(photos, tmp_path, command, sign_of_work):
     packed = tar_bytes({str(path.relative_to(photos)): path.read_bytes() for path in photos.rglob("*.jpg")}, "w:gz")
-    source = write_tree(tmp_path, {"photos.tar.gz": packed}) / "photos.tar.gz"
+    write_tree(tmp_path, {"photos.tar.gz": packed})
     (temporary := tmp_path / "tmp").mkdir()
-    training = "import augpipe, sys\nfor _ in augpipe.stream(sys.argv[1], epochs=1000000, size=16): pass"
-    words = [sys.executable, "-c", training] if command == "stream" else [*AUGPIPE, command]
     env = os.environ | {"TMPDIR": str(temporary)}
-    with subprocess.Popen([*words, source], env=env, cwd=temporary) as process:
-        try:
-            wait_for(lambda: process.poll() or open_files_below(temporary, process.pid) or os.listdir(temporary))
-            assert process.poll() is None
-        finally:
-            process.send_signal(signal.SIGTERM)
-    assert process.returncode and not os.listdir(temporary)
+    with subprocess.Popen([*command, "photos.tar.gz"], env=env, cwd=tmp_path, stdin=subprocess.PIPE) as process:
+        wait_for(lambda: process.poll() is not None or glob.glob(sign_of_work, root_dir=tmp_path, recursive=True))
+        assert process.poll() is None
+        process.terminate()
+    assert process.returncode and not os.listdir(temporary) and not list(tmp_path.glob(".augpipe-*"))
 
 
 def test_no_failure_shows_a_credential():

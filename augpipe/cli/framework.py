@@ -36,7 +36,7 @@ class Program(click.Group):
         log = logging.getLogger("augpipe")
         log.handlers, log.propagate = [_ToStderr()], False
         log.setLevel(logging.INFO)
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
+        previous = signal.signal(signal.SIGTERM, _stop)
         try:
             return super().invoke(context)
         except BrokenPipeError:
@@ -55,6 +55,12 @@ class Program(click.Group):
 
     def list_commands(self, context: click.Context) -> list[str]:
         return list(self.commands)
+
+
+def _stop(*_: object) -> None:
+    """A scheduler's stop is a Ctrl-C. It often comes twice, and the second must not cut the cleaning up short."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _leave_ascii() -> None:

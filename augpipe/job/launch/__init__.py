@@ -33,24 +33,3 @@ def open_launcher(settings: JobOptions, share: Share) -> Iterator[Launcher]:
     else:
         with LocalLauncher(settings, share) as launcher:
             yield launcher
-
-
-_open: list[Launcher] = []
-
-
-@contextmanager
-def prepared(settings: JobOptions) -> Iterator[str]:
-    from augpipe.job.ranks import find_share
-
-    with open_launcher(settings, find_share(settings.rank, settings.world_size)) as launcher:
-        _open.append(launcher)
-        try:
-            yield launcher.device
-        finally:
-            _open.remove(launcher)
-
-
-def run(
-    assignment: Assignment, settings: JobOptions, share: Share, todo: Todo, report: Report, clock: StageClock
-) -> None:
-    _open[-1].run(assignment, todo, report, clock)
