@@ -39,7 +39,8 @@ class Tolerance(NamedTuple):
 
 EXACT = Tolerance(0)
 KERNEL = Tolerance(1)
-DECODER = Tolerance(4, 0.01)  # of the crops. A level's error in a JPEG's luma and in its chroma makes three in RGB
+DECODER = Tolerance(4, 0.01)  # a level's error in a JPEG's luma and in its chroma makes three in RGB
+CROPS = Tolerance(48, 0.01)  # converting from a wide colour space multiplies that where a channel is near zero
 
 
 class Selection(NamedTuple):
@@ -60,27 +61,33 @@ def render_compared(
     renderer_on: Callable[[Backend], Renderer], gpu: Backend, *selections: Selection
 ) -> list[np.ndarray]:
     """The GPU's pixels for each selection. Raises MismatchError if any step on the way to them is wrong."""
-    crops = []
-    for backend in _Recorded(CPU), Compared(gpu):
+    theirs, ours = _Recorded(CPU), Compared(gpu)
+    for backend in theirs, ours:
         renderer = renderer_on(cast(Backend, backend))
         results = [selection.render(renderer) for selection in selections]
-        crops.append(backend.crops)
-    DECODER.require("decoding", *crops)
+    DECODER.require("decoding", ours.decoded, theirs.decoded)
+    CROPS.require("what is cropped", ours.crops, theirs.crops)
     return results
 
 
 class _Recorded:
-    """A backend that keeps a copy of every crop that it makes."""
+    """A backend that keeps a copy of every image that DALI decodes for it, and of every crop."""
 
-    # So that the renderer divides the work in one way for both devices, and their crops come in one order.
+    # So that the renderer divides the work in one way for both devices, and their images come in one order.
     name, memory_budget = CPU.name, CPU.memory_budget
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.decoded: list[np.ndarray] = []
         self.crops: list[np.ndarray] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
+
+    def at_addresses(self, layout: np.ndarray, owner: object) -> Images:
+        images = self._backend.at_addresses(layout, owner)
+        self.decoded += self._download(images)
+        return images
 
     def crop(self, images: Images, *args: Any, **kwargs: Any) -> Images:
         result = self._backend.crop(images, *args, **kwargs)

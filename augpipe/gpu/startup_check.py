@@ -7,8 +7,9 @@ import numpy as np
 from augpipe.augmenter import Augmenter
 from augpipe.blobs import Blobs
 from augpipe.codecs.encoding import Encoding
+from augpipe.codecs.srgb import colour_table, to_srgb
 from augpipe.concurrency import ThreadPool
-from augpipe.gpu.comparison import Compared, MismatchError, Selection, render_compared
+from augpipe.gpu.comparison import EXACT, Compared, MismatchError, Selection, render_compared
 from augpipe.gpu.decoder_in_use import ON_HOST, decoder_in_use
 from augpipe.gpu.made_up import encoded, indexed, made_up_photo
 from augpipe.kernels.backend import Backend
@@ -37,6 +38,7 @@ def check_device(backend: Backend) -> str:
             if (decoder := decoder_in_use(backend)) not in ON_HOST.values():
                 pixels = _compare_rendering(backend)
                 _compare_fills(backend, pixels[:8])
+                _compare_colour_conversion(backend, pixels[:2])
                 _compare_encoders(backend, pixels[:48])
                 return decoder
     except MismatchError as error:
@@ -82,6 +84,16 @@ def _compare_fills(backend: Backend, pixels: np.ndarray) -> None:
             augmenter = Augmenter(Policy(((Step("Rotate", 1.0, 30),),)), size=_SIZE, crop="pad", fill=fill)
             params = augmenter.make_params(key(np.arange(len(pixels))), images.shapes)
             augmenter.apply(cast(Backend, Compared(backend)), images, params)
+
+
+def _compare_colour_conversion(backend: Backend, pixels: np.ndarray) -> None:
+    curves, matrix = np.tile(np.linspace(0, 1, 256) ** 1.8, (3, 1)), 1.3 * np.eye(3) - 0.1
+    tables, results = np.tile(colour_table(curves, matrix), (len(pixels), 1)), []
+    for device in backend, CPU:
+        with device.in_background():
+            to_srgb(device, images := Images.dense(device.xp.asarray(pixels.copy())), tables)
+            results.append(device.to_host(images.stacked()))
+    EXACT.require("converting to sRGB", *results)
 
 
 def _compare_encoders(backend: Backend, pixels: np.ndarray) -> None:

@@ -84,13 +84,14 @@ def test_every_op_changes_some_image_of_the_check(standin, monkeypatch):
     assert [name for name, code in CODES.items() if code not in changed] == []
 
 
-def test_a_wrong_encoder_fails(standin):
+@pytest.mark.parametrize(("kernel", "output", "step"), [("transform_columns", -1, "JPEG"), ("_convert", 0, "sRGB")])
+def test_one_bit_wrong_in_an_integer_kernel_fails(standin, kernel, output, step):
     def spoil(name, arguments):
-        if name == "transform_columns":
-            arguments[-1][-1, -1, 5] += 1
+        if name == kernel:
+            arguments[output].ravel()[5] ^= 1
 
     standin.after_kernel = spoil
-    with pytest.raises(GpuError, match="JPEG encoding"):
+    with pytest.raises(GpuError, match=step):
         check_device(backend_for("gpu"))
 
 

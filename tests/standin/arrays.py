@@ -56,7 +56,8 @@ def queued(function):
 class DeviceArray(_CupyArray):
     """A CuPy array. Views, shapes and pointers are CuPy's own, since they need no driver."""
 
-    def get(self, out=None, blocking=True):
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        assert stream is None and order == "C"
         out, source = np.empty(self.shape, self.dtype) if out is None else out, raw(self)
         with cupy.cuda.Device(self.data.device_id):
             machine.counts["downloads"] += 1

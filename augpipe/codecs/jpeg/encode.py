@@ -8,6 +8,7 @@ import simplejpeg
 
 from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.jpeg import encode_stages as stages
+from augpipe.codecs.jpeg.huffman import list_codes
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 
@@ -64,11 +65,8 @@ def _libjpegs_tables(shape: tuple[int, int, int], quality: int, subsampling: str
         if marker == 0xDB:
             steps[body[0]] = list(body[1:])
         elif marker == 0xC4:
-            code, previous = 0, 0
-            for symbol, length in zip(body[17:], np.repeat(np.arange(1, 17), list(body[1:17])).tolist()):
-                code, previous = code << (length - previous), length
-                codes[body[0] & 1, body[0] >> 4, symbol] = code << 5 | length
-                code += 1
+            symbols, lengths, found = list_codes(np.frombuffer(bytearray(body[1:]), np.uint8)).T
+            codes[body[0] & 1, body[0] >> 4, symbols] = found << 5 | lengths
         elif marker == 0xDA:
             return np.frombuffer(blank[:at], np.uint8).copy(), steps.ravel(), codes.ravel()
 
