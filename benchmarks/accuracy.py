@@ -16,9 +16,9 @@ from PIL import Image
 import augpipe
 from augpipe.options.search import PAPER_OPS
 from augpipe.policy import OPS, Policy
-from augpipe.search.dosing import Dose
+from augpipe.search.intensity import Intensity
 from augpipe.search.matched import draw_candidates
-from augpipe.search.safety import Point, Sweep, rays
+from augpipe.search.safety import Point, Sweep, magnitudes_to_try
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 ARMS = ("searched", "published", "trivialaugment", "random", "scratch")
@@ -68,9 +68,11 @@ DATASETS = {load.__name__: load for load in (cifar10, gtsrb, fashion, imagenette
 def random_policy(searched):
     """What the search would make if it took every magnitude for safe and scored nothing, firing as often."""
     settings = searched.about["settings"]
-    dose = Dose(settings["probability"], settings["cutout"], OPS["Cutout"].wide[1])
-    sweeps = [Sweep(op, [Point(ray[-1], 0, True) for ray in rays(op)]) for op in map(OPS.get, PAPER_OPS)]
-    return Policy(tuple(dose.given_to(draw_candidates(sweeps, 1500, 2, np.random.default_rng(0)))), "random")
+    intensity = Intensity(settings["probability"], settings["cutout"], OPS["Cutout"].wide[1])
+    sweeps = [
+        Sweep(op, [Point(values[-1], 0, True) for values in magnitudes_to_try(op)]) for op in map(OPS.get, PAPER_OPS)
+    ]
+    return Policy(tuple(intensity.applied_to(draw_candidates(sweeps, 1500, 2, np.random.default_rng(0)))), "random")
 
 
 def measure(name, args, folder):

@@ -3,9 +3,9 @@
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError
 
@@ -49,32 +49,45 @@ def _word(value: Any) -> Any:
     return {"jpeg": "jpg", "centre": "center"}.get(word, word)
 
 
+class Accepts(NamedTuple):
+    """Marks a kind of value with the types that callers may give for it, as source text."""
+
+    types: str
+
+
 Word = BeforeValidator(_word)
 Side = Annotated[int, Field(ge=1, le=limits.OUTPUT_SIDE)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_size)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_size), Accepts("int | Sequence[int] | str")]
 Triple = Annotated[tuple[float, float, float], BeforeValidator(_items)]
-Colour = Annotated[colours.Colour, BeforeValidator(colours.parse_colour)]
-Fill = Annotated[colours.Fill, BeforeValidator(colours.parse_fill)]
+Colour = Annotated[colours.Colour, BeforeValidator(colours.parse_colour), Accepts("str | int | Sequence[int]")]
+Fill = Annotated[colours.Fill, BeforeValidator(colours.parse_fill), Accepts("str | int | Sequence[int]")]
 Shares = Annotated[tuple[Share, Share], BeforeValidator(_span)]
 Items = Annotated[list[str], BeforeValidator(_items)]
-PathText = Annotated[str, BeforeValidator(_path)]
-Paths = Annotated[str | list[str], BeforeValidator(_path)]
-PolicyOption = Annotated[InstanceOf[Policy] | str | None, BeforeValidator(_path)]
+PathText = Annotated[str, BeforeValidator(_path), Accepts("str | PathLike[str]")]
+Paths = Annotated[
+    str | list[str], BeforeValidator(_path), Accepts("str | PathLike[str] | Sequence[str] | Sequence[PathLike[str]]")
+]
+PolicyOption = Annotated[
+    InstanceOf[Policy] | str | None, BeforeValidator(_path), Accepts("Policy | str | PathLike[str] | None")
+]
 
 RAY_ADDRESS = option(None, "HOST:PORT", "Default: RAY_ADDRESS, else a new local Ray.")
 
 
 class Options(BaseModel):
+    """The checked settings of one command or call."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
     aliases: ClassVar[dict[str, str]] = {}  # other spellings of an option, such as "gray"
 
     @classmethod
     def spelling(cls, name: str) -> str:
+        """An option's name as messages give it."""
         return f"--{name.replace('_', '-')}"
 
     @classmethod
-    def parse(cls, given: dict[str, Any], config: str | os.PathLike[str] | None = None) -> Self:
+    def parse(cls, given: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> Self:
         """`given` overrides the TOML file `config`."""
         stored = cls._by_own_name(_read_config(Path(config).expanduser()) if config else {})
         given = cls._by_own_name(given)
@@ -99,8 +112,15 @@ class Options(BaseModel):
             name = str(problem["loc"][0]) if problem["loc"] else ""
             raise UsageError(f"{spelled(name)} is {values[name]!r}. {message}." if name else message) from None
 
+    def only_with(self, applies: object, condition: str, *names: str) -> None:
+        """For validators: unless it `applies`, none of these options may be given. `condition` says when they do."""
+        given = [name for name in names if name in self.model_fields_set and getattr(self, name) is not None]
+        if given and not applies:
+            verb = "apply" if len(given) > 1 else "applies"
+            raise ValueError(f"{', '.join(map(self.spelling, given))} {verb} only {condition}.")
+
     @classmethod
-    def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _by_own_name(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         for alias, name in cls.aliases.items():
             if alias in values and name in values:
                 raise UsageError(f"{alias} and {name} are one option. Give it once.")

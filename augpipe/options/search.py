@@ -1,10 +1,15 @@
 """Options of `search`, `score` and `evaluate`."""
 
-from typing import Annotated, Any, Literal
+import os
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
 
 from augpipe import limits
 from augpipe.options.base import RAY_ADDRESS, Items, PathText, Size, Triple, Word, option
 from augpipe.options.sources import SourceOptions
+from augpipe.policy import Schedule
+from augpipe.policy.schedule import paired_copies
 
 # Fast AutoAugment's, without SamplePairing.
 PAPER_OPS = (
@@ -14,6 +19,8 @@ PAPER_OPS = (
 
 
 class ModelOptions(SourceOptions):
+    """The model that scores policies, and how it is fitted."""
+
     model: Any = option(
         "timm/resnet18.a1_in1k", "NAME|PATH|scratch", "A timm or Hugging Face name, a checkpoint, or an .onnx file."
     )
@@ -22,13 +29,25 @@ class ModelOptions(SourceOptions):
         None, "N", "Side of the model's input. Default: its own; 128 for the default model.", ge=8, le=1024
     )
     mean: Triple | None = option(None, "R,G,B", "Normalisation of levels from 0 to 1. Default: the model's own.")
-    std: Triple | None = option(None, "R,G,B", "Likewise.")
+    std: Triple | None = option(None, "R,G,B", "The divisor of that normalisation.")
     max_images: int = option(4000, "N", "Work on a stratified sample of at most this many.", ge=20)
     fit_share: float = option(0.6, "SHARE", "Share that fits the model; the rest scores.", gt=0, lt=1)
     fit_steps: int | None = option(None, "N", "Training steps. Default: from the data's size.", ge=0)
 
+    @model_validator(mode="after")
+    def _fits_the_model(self) -> Self:
+        name = "" if callable(self.model) else str(self.model)
+        is_checkpoint = os.path.isfile(os.path.expanduser(name)) and not name.endswith(".onnx")
+        self.only_with(is_checkpoint, "to a --model that is a file of weights", "architecture")
+        self.only_with(name != "scratch", "to a pretrained model", "mean", "std")
+        trainable = name and not name.endswith(".onnx")
+        self.only_with(trainable or not self.fit_steps, "to a model that augpipe can train", "fit_steps")
+        return self
+
 
 class SearchOptions(ModelOptions):
+    """Options of `search`."""
+
     method: Annotated[Literal["matched", "paper"], Word] = option("matched", "matched|paper", "See docs/search.md.")
     ops: Items | None = option(None, "A,B,...", "Ops to search. Default: the paper's, without SamplePairing.")
     length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
@@ -53,14 +72,42 @@ class SearchOptions(ModelOptions):
     executor: Annotated[Literal["local", "ray"], Word] = option("local", "local|ray", "paper: where folds run.")
     ray_address: str | None = RAY_ADDRESS
 
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Self:
+        paper = "folds", "rounds", "trials", "top", "sub_policies", "objective", "study", "ray_address"
+        self.only_with(self.method == "matched", "with --method matched", "candidates", "keep", "probability", "cutout")
+        self.only_with(self.method == "paper", "with --method paper", *paper)
+        self.only_with(self.method == "paper" or self.executor == "local", "with --method paper", "executor")
+        self.only_with(self.executor == "ray", "with --executor ray", "ray_address")
+        has_cutout = "cutout" in [op.lower() for op in self.ops or PAPER_OPS]
+        self.only_with(has_cutout or not self.cutout, "if --ops holds Cutout", "cutout")
+        return self
+
 
 class EvaluateOptions(SourceOptions):
+    """Options of `evaluate`."""
+
     seeds: int = option(3, "N", "Trainings of each arm.", ge=1)
     epochs: int = option(60, "N", "Length of a training.", ge=1)
     copies: int | None = option(None, "N", "Train as if from this many stored copies. Default: online.", ge=1)
-    pairing: float = option(0.0, "SHARE", "Add arms with SamplePairing in this share of the copies.", ge=0, lt=1)
+    pairing: bool | float = option(0.0, "SHARE", "Add arms with SamplePairing in this share of the copies or epochs.")
     size: Size | None = option(None, "N|HxW", "Training size. Default: the images' own up to 64, else 64.")
     flip: bool = option(False, "", "Flip at random while training.")
     width: int | None = option(None, "N", "Network width. Default: 64 on a GPU, 16 on the CPU.", ge=2)
     batch_size: int = option(125, "N", "Images a step.", ge=2)
     max_images: int = option(60_000, "N", "Use a stratified sample of at most this many of each set.", ge=20)
+
+    @property
+    def schedule(self) -> Schedule:
+        """As `stream` would follow it: online the share sets the cycle, and stored it divides the copies."""
+        return Schedule() if self.copies else Schedule().with_share(self.pairing)
+
+    @model_validator(mode="after")
+    def _pairing_takes_effect(self) -> Self:
+        if not 0 <= self.pairing <= 1:
+            raise ValueError(f"--pairing is {self.pairing}. Give a share from 0 to 1.")
+        if self.pairing and self.copies and not 0 < paired_copies(self.copies, self.pairing) < self.copies:
+            raise ValueError(f"--pairing {self.pairing} of {self.copies} copies must leave some paired and some plain.")
+        if self.pairing and not any(self.schedule.is_paired(epoch, self.epochs) for epoch in range(self.epochs)):
+            raise ValueError(f"--pairing needs more than {self.epochs} epochs: the first and the last are plain.")
+        return self

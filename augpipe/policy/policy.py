@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from augpipe.errors import UsageError
 from augpipe.policy import files
-from augpipe.policy.steps import Step as Step
 from augpipe.policy.steps import SubPolicy, checked, shown
 
 FORMAT = 1

@@ -1,16 +1,21 @@
 """SamplePairing's three phases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Literal
 
 from augpipe.errors import UsageError
 
+PAPER_SHARE = 0.8  # of the epochs or copies that are paired; what `pairing=True` stands for
+_LONGEST_CYCLE = 10  # epochs; a longer one would leave a short training with one kind only
+
 
 @dataclass(frozen=True)
 class Schedule:
-    """Plain, then `paired` on and `plain` off in turn, then plain again to fine-tune.
+    """When SamplePairing is on: not at first, then for `paired` units in turn with `plain` ones, and not at the end.
 
-    Lengths count `unit`s. `warmup` and `finetune` under 1 are shares of the whole training.
+    `warmup` and `finetune` are the lengths of the two plain ends; under 1 they are shares of the whole training.
+    Lengths count `unit`s.
     """
 
     warmup: float = 0.1
@@ -25,13 +30,23 @@ class Schedule:
         if self.unit not in ("epochs", "images"):
             raise UsageError(f"A schedule's unit is 'epochs' or 'images', not {self.unit!r}.")
 
+    def with_share(self, share: float) -> "Schedule":
+        """With a cycle of which that share is paired. True keeps this one's cycle, as the share that it has does."""
+        if isinstance(share, bool) or share in (0, self.paired / (self.paired + self.plain)):
+            return self
+        if (self.paired, self.plain, self.unit) != (Schedule.paired, Schedule.plain, Schedule.unit):
+            raise UsageError(f"pairing={share} contradicts the schedule's own cycle. Give pairing=True.")
+        if not (cycle := Fraction(share).limit_denominator(_LONGEST_CYCLE)):
+            raise UsageError(f"A pairing share of {share} rounds to no epoch in {_LONGEST_CYCLE}. Raise it.")
+        return replace(self, paired=cycle.numerator, plain=cycle.denominator - cycle.numerator)
+
     def is_paired(self, position: int, total: int) -> bool:
         """Whether pairing is on at the epoch or image `position` of `total`."""
         start, stop = _length(self.warmup, total), total - _length(self.finetune, total)
         return start <= position < stop and (position - start) % (self.paired + self.plain) < self.paired
 
     def turn(self, epoch: int, epochs: int) -> int:
-        """How many earlier epochs were of this one's kind, so that every stored copy gets used in turn."""
+        """How many earlier epochs were paired, if this one is, or else plain. It picks the next stored copy."""
         if self.unit == "images":
             return epoch
         kind = self.is_paired(epoch, epochs)
@@ -40,7 +55,7 @@ class Schedule:
 
 def paired_copies(copies: int, share: float) -> int:
     """How many of the stored copies are paired. Halves round up."""
-    return int(copies * share + 0.5)
+    return int(copies * (PAPER_SHARE if share is True else share) + 0.5)
 
 
 def _length(length: float, total: int) -> int:

@@ -10,8 +10,7 @@ from augpipe.options import ImageOptions
 from augpipe.policy import Policy
 from augpipe.policy.crops import BLACK, USUAL_SCALE, Crop, Scale
 from augpipe.policy.pairing import Partner
-from augpipe.render.survey import Survey, survey
-from augpipe.sources import Index
+from augpipe.render.survey import Survey
 
 USUAL_SIZE = (224, 224)
 LARGEST_KEPT_SIDE = 512  # images that share a larger size are camera frames, not prepared inputs of a model
@@ -45,8 +44,6 @@ class Recipe:
     @classmethod
     def resolve(cls, options: ImageOptions, seen: Survey) -> "Recipe":
         """`seen` is of the training images."""
-        if not isinstance(seen, Survey):
-            seen = Survey(seen, None)
         native = seen.size
         size = options.size or (native if native and max(native) <= LARGEST_KEPT_SIDE else USUAL_SIZE)
         roomy = native and size[0] >= native[0] and size[1] >= native[1]
@@ -77,10 +74,6 @@ class Recipe:
         if not (pairing or self.policy.uses("SamplePairing")):
             return 1
         return min(max(_WINDOW_BYTES // self.image_bytes, 10), 256)
-
-
-def native_size(index: Index) -> tuple[int, int] | None:
-    return survey(index).size
 
 
 def cut_windows(count: int, window: int) -> np.ndarray:

@@ -47,8 +47,6 @@ class Rendered(Generic[T]):
     outputs: list[T]  # what `finish` made of each group of copies
     views: Views | None  # None if nothing was kept
 
-    digest: int = 0
-
 
 class Renderer:
     """Makes the augmented copies of a source's samples. Several threads may render at once.
@@ -118,7 +116,6 @@ class Renderer:
             views = batch.load_copies(samples, keys)
             result.kept, result.checksums = np.flatnonzero(views[0] >= 0), batch.parts[0].checksums
             result.rejects = {int(samples[position]): reason for position, reason in batch.parts[0].rejects.items()}
-            result.digest = sum((key(samples, result.checksums) >> np.uint64(16)).tolist())
             samples, windows, keys, views = (array[..., result.kept] for array in (samples, windows, keys, views))
             if not len(samples):
                 return result

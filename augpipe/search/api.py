@@ -3,28 +3,31 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from augpipe import __version__
 from augpipe.errors import UsageError
 from augpipe.options import ModelOptions, SearchOptions
+from augpipe.options.keywords import ModelKeywords, SearchKeywords
 from augpipe.options.search import PAPER_OPS
+from augpipe.options.signatures import takes
 from augpipe.outputs import MARK, claim
 from augpipe.policy import Op, Policy, PolicyLike, Step
 from augpipe.policy.steps import find_op
 from augpipe.progress import log, progress
 from augpipe.search import matched, safety
-from augpipe.search.dosing import choose_dose
+from augpipe.search.intensity import choose_intensity
 from augpipe.search.models import model_name
+from augpipe.search.page import search_page
 from augpipe.search.probe import Probe, Score
 from augpipe.search.workbench import Workbench, torch_backend
 from augpipe.sources import Source
 
 _PROBE_IMAGES = 40
 _SWEEP_PER_PROBE_IMAGE = 2.5
-_FEEBLE = 0.6  # of a random policy's strength
+_TOO_WEAK = 0.6  # of a random policy's strength
 
 _SETTINGS = {
     "matched": {"length", "candidates", "keep", "probe"},
@@ -32,19 +35,22 @@ _SETTINGS = {
 }
 
 
+@takes(SearchOptions)
 def search_policy(
     source: Source,
     out: str | os.PathLike[str] | None = None,
     *,
     report: str | os.PathLike[str] | None = None,
     config: str | os.PathLike[str] | None = None,
-    **options: Any,
+    **options: Unpack[SearchKeywords],
 ) -> Policy:
-    """Search a policy for `source`. With `out`, save it there and a report beside it. See docs/search.md."""
+    """Search a policy for the images of `source` by density matching, and return it.
+
+    With `out` it is saved there, and an HTML report at `report` or else beside it. `config` is a TOML file of options,
+    which keywords override.
+    """
     settings = SearchOptions.parse(options, config)
     ops = [find_op(name, "--ops") for name in settings.ops or PAPER_OPS]
-    if settings.method == "matched" and settings.executor == "ray":
-        raise UsageError("--executor ray is for --method paper; the matched search takes one device.")
     out = claim(out) if out else None
     report = claim(report) if report else claim(out.with_suffix(".html")) if out else None
     if out and out == report:
@@ -71,7 +77,7 @@ def search_policy(
         swept = round(min(images, _PROBE_IMAGES) * _SWEEP_PER_PROBE_IMAGE)
         guard = safety.Guard(probe, max(images, swept))
         with progress(
-            "Sweeping ops", swept * sum(len(ray) for op in ops for ray in safety.rays(op)), "images"
+            "Sweeping ops", swept * sum(len(values) for op in ops for values in safety.magnitudes_to_try(op)), "images"
         ) as advance:
             sweeps = safety.sweep(probe, guard, ops, swept, advance)
         clean = probe.score(Policy.load(None))
@@ -80,9 +86,9 @@ def search_policy(
             pool = matched.draw_candidates(sweeps, settings.candidates, settings.length, rng)
             with progress("Scoring", matched.passes_needed(len(pool), settings.keep, images), "images") as advance:
                 candidates = matched.select(probe, guard, pool, settings.keep, images, advance)
-            dose = choose_dose(probe, clean.loss, candidates.survivors, sweeps, settings, bench.small)
-            about["settings"] |= dose._asdict()
-            candidates = candidates._replace(sub_policies=dose.given_to(pool))
+            intensity = choose_intensity(probe, clean.loss, candidates.survivors, sweeps, settings, bench.small)
+            about["settings"] |= intensity._asdict()
+            candidates = candidates._replace(sub_policies=intensity.applied_to(pool))
         else:
             candidates = _paper(bench, probe, ops, settings, journal, about)
 
@@ -101,15 +107,14 @@ def search_policy(
         if out:
             policy.save(out)
         if report:
-            from augpipe.search.page import search_page
-
             report.write_text(search_page(policy, probe, sweeps, candidates), "utf-8", "replace")
     if journal:
         journal.unlink()
     return policy
 
 
-def score_policies(source: Source, policies: Sequence[PolicyLike], **options: Any) -> list[Score]:
+@takes(ModelOptions)
+def score_policies(source: Source, policies: Sequence[PolicyLike], **options: Unpack[ModelKeywords]) -> list[Score]:
     """Each policy's density-matching loss, strength and share of untouched images, after those of no policy."""
     settings = ModelOptions.parse(options)
     policies = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
@@ -156,7 +161,7 @@ def _warnings(guard: safety.Guard, clean: Score, chance: Score, found: Score) ->
             f"The model gets only {clean.accuracy:.0%} of the held-out images right, about chance, "
             "so this policy is no better than a random one. Check the labels, or try another --model."
         )
-    if found.strength < _FEEBLE * chance.strength:
+    if found.strength < _TOO_WEAK * chance.strength:
         warnings.append(
             f"This policy is close to doing nothing: it changes an image by {found.strength:.0f} levels where a "
             f"random one does by {chance.strength:.0f}, and leaves {found.untouched:.0%} untouched. "

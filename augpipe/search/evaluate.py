@@ -4,15 +4,19 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
 import torch
 
 from augpipe.augmenter import Augmenter
 from augpipe.errors import AugpipeError, UsageError
+from augpipe.kernels.backend import Backend
+from augpipe.loading.loader import Loader
 from augpipe.options import EvaluateOptions
-from augpipe.policy import Policy, PolicyLike, Schedule
+from augpipe.options.keywords import EvaluateKeywords
+from augpipe.options.signatures import takes
+from augpipe.policy import Policy, PolicyLike
 from augpipe.policy.files import SMALL_SIDE
 from augpipe.policy.randomness import Purpose, below, key, uniform
 from augpipe.policy.schedule import paired_copies
@@ -28,27 +32,36 @@ Feed = Callable[[int], Iterator[Batch]]  # a seed's batches, for a whole trainin
 
 
 class Outcome(NamedTuple):
+    """The test errors of one way to train."""
+
     arm: str
     errors: list[float]  # test error in percent, for each seed
 
     @property
     def mean(self) -> float:
+        """Over the seeds."""
         return fmean(self.errors)
 
     @property
     def spread(self) -> float | None:
+        """The standard deviation over the seeds; None with one."""
         return stdev(self.errors) if len(self.errors) > 1 else None
 
 
+@takes(EvaluateOptions)
 def evaluate(
     train: Source,
     test: Source,
     policies: Sequence[PolicyLike] = (),
     *,
     datasets: Sequence[Location] = (),
-    **options: Any,
+    **options: Unpack[EvaluateKeywords],
 ) -> list[Outcome]:
-    """Test error with no policy, with each policy, and from each dataset that was materialized from `train`."""
+    """Train a small network on `train` in several ways, and return each one's error on `test`.
+
+    The ways are: with no policy, with each of `policies`, and from each of `datasets`, which were materialized from
+    `train`.
+    """
     settings = EvaluateOptions.parse(options)
     policies = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     for policy in policies:
@@ -73,7 +86,7 @@ def evaluate(
 
 
 def load_sets(
-    train: Source, test: Source, settings: EvaluateOptions, backend: Any
+    train: Source, test: Source, settings: EvaluateOptions, backend: Backend
 ) -> tuple[LabelledImages, LabelledImages]:
     rng = np.random.default_rng(0)
     with temporary_dataset(train, ReadOptions.of(settings)) as dataset:
@@ -103,7 +116,7 @@ def augmented_batches(
 ) -> Iterator[Batch]:
     """What `stream` would yield from such a dataset: a stored copy is a draw that comes round again."""
     stored, online = Augmenter(policy), Augmenter(size=data.size, crop="pad", flip=settings.flip)
-    schedule = Schedule()
+    schedule = settings.schedule
     rng = np.random.default_rng(seed)
     for epoch in range(settings.epochs):
         paired = pairing and schedule.is_paired(epoch, settings.epochs)
@@ -124,8 +137,6 @@ def augmented_batches(
 
 
 def _stored_feed(out: Location, training: LabelledImages, settings: EvaluateOptions) -> Feed:
-    from augpipe.loading.loader import Loader
-
     loader = partial(
         Loader,
         out,

@@ -19,11 +19,13 @@ from augpipe.search.safety import Guard, Sweep
 
 _BINS = 10
 _STRENGTH_IMAGES = 24
-# After this share of the probe images, this share of the way from all candidates to the final quota.
+# Successive halving: after this share of the probe images, this share of all who must go has been dropped.
 _RUNGS = ((0.2, 0.5), (0.5, 0.8), (1.0, 1.0))
 
 
 class Candidates(NamedTuple):
+    """Every sub-policy that was tried, with its scores and whether it was kept."""
+
     sub_policies: list[SubPolicy]
     strength: np.ndarray
     loss: np.ndarray

@@ -24,6 +24,8 @@ _REWARD_DRAWS = 5
 
 
 class Trial(NamedTuple):
+    """One policy that the optimiser proposed, and its cost."""
+
     fold: int
     round: int
     parameters: dict[str, Any]

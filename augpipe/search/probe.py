@@ -27,6 +27,8 @@ class Verdicts(NamedTuple):
 
 
 class Score(NamedTuple):
+    """How a model fitted without augmentation takes held-out images under one policy."""
+
     policy: str
     loss: float
     accuracy: float
@@ -35,7 +37,10 @@ class Score(NamedTuple):
 
 
 class Probe:
-    """A position is an image with a draw. All candidates meet the same ones, so their noise cancels."""
+    """Scores policies with a model and its held-out images.
+
+    A position names one image and one random draw. All candidates meet the same positions, so their noise cancels.
+    """
 
     def __init__(self, model: Classifier, held_out: LabelledImages, seed: int) -> None:
         self.model, self.data, self._seed = model, held_out, seed

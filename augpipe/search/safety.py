@@ -21,12 +21,16 @@ _ONE_CLASS_CHANGED_ABOVE, _ENOUGH_OF_A_CLASS = 0.75, 8  # as when a 6 becomes a 
 
 
 class Point(NamedTuple):
+    """An op at one value: the model's loss there, and whether the images keep their classes."""
+
     value: float | None
     loss: float
     safe: bool
 
 
 class Sweep(NamedTuple):
+    """One op, tried across its range."""
+
     op: Op
     points: list[Point]
 
@@ -37,7 +41,7 @@ class Sweep(NamedTuple):
 
 
 class Guard:
-    """Judges verdicts against those on the same images untouched."""
+    """Tells whether augmented images keep their classes, from the model's verdicts before and after."""
 
     def __init__(self, probe: Probe, count: int) -> None:
         self._clean = probe.judge(Policy.load(None), np.arange(count))
@@ -47,7 +51,7 @@ class Guard:
         self._sure = np.quantile(self._clean.confidence[self._clean.right], 0.25) if self.informed else 1
 
     def keeps_class(self, verdicts: Verdicts) -> np.ndarray:
-        """For each row of verdicts on the first positions."""
+        """For each row of verdicts, which are on the first of the images that this guard has seen untouched."""
         count = verdicts.right.shape[1]
         known = self._clean.right[:count]
         if not (self.informed and known.any()):
@@ -62,7 +66,7 @@ class Guard:
         return safe
 
 
-def rays(op: Op) -> list[list[float | None]]:
+def magnitudes_to_try(op: Op) -> list[list[float | None]]:
     """Values from weak to strong, in each direction that the op can go."""
     if not op.unit:
         return [[None]]
@@ -75,10 +79,10 @@ def sweep(probe: Probe, guard: Guard, ops: Sequence[Op], count: int, advance: Ad
     sweeps = []
     for op in ops:
         points: list[Point] = []
-        for ray in rays(op):
-            policy = Policy(tuple((Step(op.name, 1.0, value),) for value in ray))
+        for values in magnitudes_to_try(op):
+            policy = Policy(tuple((Step(op.name, 1.0, value),) for value in values))
             verdicts = probe.judge(policy, np.arange(count), each=True, advance=advance)
             safe = np.logical_and.accumulate(guard.keeps_class(verdicts))
-            points += map(Point, ray, verdicts.loss.mean(1).tolist(), safe.tolist())
+            points += map(Point, values, verdicts.loss.mean(1).tolist(), safe.tolist())
         sweeps.append(Sweep(op, sorted(points, key=lambda point: point.value or 0)))
     return sweeps

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from augpipe.errors import AugpipeError
+from augpipe.gpu import choose_backend
 from augpipe.kernels.backend import Backend
-from augpipe.kernels.devices import backend_for
 from augpipe.options import ModelOptions
 from augpipe.policy.files import SMALL_SIDE
 from augpipe.progress import log
@@ -22,15 +22,22 @@ _SCRATCH_SIDE, _USUAL_SIDE = 64, 224
 
 
 def torch_backend(device: str) -> Backend:
-    backend = backend_for(device)
+    """The checked device, if torch can use it too."""
+    backend = choose_backend(device)
     if backend.device_id is not None and not torch.cuda.is_available():
-        raise AugpipeError("There is a GPU, but this torch cannot use it. Install a CUDA build, or use --device cpu.")
+        problem = "There is a GPU, but this torch cannot use it. Install a CUDA build of torch"
+        if device != "auto":
+            raise AugpipeError(f"{problem}, or use --device cpu.")
+        log.warning("%s. Going on with the CPU.", problem)
+        backend = choose_backend("cpu")
     log.info("Using the %s.", backend.description)
     return backend
 
 
 @dataclass(frozen=True)
 class Workbench:
+    """The decoded images and the unfitted model of one search or scoring."""
+
     data: LabelledImages
     network: Network | None
     options: ModelOptions

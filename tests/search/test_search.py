@@ -113,22 +113,24 @@ class KnownLosses:
         (0.1, 8, 0.6, False, {"cutout": 0.5, "probability": 0.3}, (0.3, 0.5, 0.25)),
     ],
 )
-def test_the_dose_is_the_most_that_the_loss_allows(per_op, per_size, largest_safe, small, options, expected):
+def test_the_intensity_is_the_most_that_the_loss_allows(per_op, per_size, largest_safe, small, options, expected):
     from augpipe.options import SearchOptions
-    from augpipe.search.dosing import choose_dose
+    from augpipe.search.intensity import choose_intensity
     from augpipe.search.safety import Point, Sweep
 
     sweep = Sweep(OPS["Cutout"], [Point(size, 1, size <= largest_safe) for size in (0.15, 0.3, 0.45, 0.6)])
     probe, kept = KnownLosses(per_op, per_size), [(Step("Invert"),)] * 9
-    assert choose_dose(probe, 1, kept, [sweep], SearchOptions.parse(options), small) == expected
+    assert choose_intensity(probe, 1, kept, [sweep], SearchOptions.parse(options), small) == expected
 
 
-def test_a_dose_sets_every_chance_and_spreads_the_cutouts():
-    from augpipe.search.dosing import Dose
+def test_an_intensity_sets_every_chance_and_spreads_the_cutouts():
+    from augpipe.search.intensity import Intensity
 
     pool, softened = [(Step("Invert"),)] * 3, Step("Invert", 0.5)
-    assert Dose(0.5, 0.7, 0.3).given_to(pool) == [(softened, Step("Cutout", 0.7, size)) for size in (0.3, 0.2, 0.1)]
-    assert Dose(0.5, 0, 0).given_to(pool) == [(softened,)] * 3
+    assert Intensity(0.5, 0.7, 0.3).applied_to(pool) == [
+        (softened, Step("Cutout", 0.7, size)) for size in (0.3, 0.2, 0.1)
+    ]
+    assert Intensity(0.5, 0, 0).applied_to(pool) == [(softened,)] * 3
 
 
 @pytest.mark.parametrize(
@@ -229,10 +231,51 @@ def test_the_paper_method_returns_the_union_of_the_best_trials(sets, tmp_path, m
         assert OPS[step.op].usual[0] <= step.value <= OPS[step.op].usual[1]
 
 
-def test_the_paper_method_says_when_it_found_next_to_nothing(sets, tmp_path):
-    options = PAPER | {"folds": 1, "rounds": 1, "trials": 60, "sub_policies": 1, "ops": ["Invert", "Sharpness"]}
-    augpipe.search_policy(sets / "tints.npz", tmp_path / "p.json", **options)
-    assert "close to doing nothing" in (tmp_path / "p.html").read_text()
+@pytest.mark.parametrize(("ops", "warned"), [(["Invert", "Sharpness"], True), (["Rotate", "ShearX"], False)])
+def test_the_paper_method_says_when_it_found_next_to_nothing(sets, tmp_path, ops, warned):
+    """Inverting changes these classes, so the search avoids it; a warp that keeps the colour costs it little."""
+    model = mean_colour if warned else lambda x: x[:, :, 7:9, 7:9].mean((2, 3)).cpu().numpy()
+    options = PAPER | {"model": model, "folds": 1, "rounds": 1, "trials": 60, "sub_policies": 1, "ops": ops}
+    policy = augpipe.search_policy(sets / "tints.npz", tmp_path / "p.json", **options)
+    strength = {name: score["strength"] for name, score in policy.about["scores"].items()}
+    assert (strength["policy"] < 0.6 * strength["random"]) == warned
+    assert ("close to doing nothing" in (tmp_path / "p.html").read_text()) == warned
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"trials": 9, "top": 2}, "--trials, --top apply only with --method paper"),
+        ({"executor": "ray"}, "--method paper"),
+        ({"method": "paper", "keep": 0.5}, "--keep applies only with --method matched"),
+        ({"method": "paper", "ray_address": "127.0.0.1:1"}, "--executor ray"),
+        ({"ops": "Rotate", "cutout": 0.5}, "holds Cutout"),
+        ({"architecture": "resnet18"}, "file of weights"),
+        ({"model": "scratch", "mean": (0, 0, 0)}, "pretrained"),
+        ({"model": mean_colour, "fit_steps": 5}, "can train"),
+    ],
+)
+def test_an_option_that_does_not_apply_is_an_error(sets, options, message):
+    with pytest.raises(UsageError, match=message):
+        augpipe.search_policy(sets / "tints.npz", **options)
+
+
+def test_evaluate_divides_copies_as_materialize_does(tmp_path):
+    from augpipe.kernels.devices import CPU
+    from augpipe.options import EvaluateOptions
+    from augpipe.search.data import LabelledImages
+    from augpipe.search.evaluate import augmented_batches
+
+    levels = np.broadcast_to(np.array([0, 200], np.uint8)[:, None, None, None], (2, 32, 32, 3)).copy()
+    data, noise = (
+        LabelledImages(CPU, levels, np.arange(2), np.arange(2), ["a", "b"]),
+        [[Step("Brightness", 1, n / 999)] for n in range(500, 999)],
+    )
+    settings = EvaluateOptions.parse({"copies": 5, "pairing": 0.5, "epochs": 40})  # 2.5 rounds up to 3
+    seen = [set(), set()]
+    for epoch, (images, labels) in enumerate(augmented_batches(data, Policy(noise), True, settings, 0)):
+        seen[settings.schedule.is_paired(epoch, 40)].add(tuple(images[np.argsort(labels), 16, 16, 0]))
+    assert list(map(len, seen)) == [2, 3]
 
 
 def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
@@ -314,7 +357,11 @@ def test_checkpoints_and_exports_load_and_pickled_code_does_not_run(sets, tmp_pa
     save_file(model.state_dict(), tmp_path / "a.safetensors")
     torch.onnx.export(model, (torch.zeros(3, 3, 32, 32),), tmp_path / "a.onnx")
     for name in "a.pth", "a.safetensors", "a.onnx":
-        options = TINY | {"model": tmp_path / name, "architecture": "resnet10t", "fit_steps": 0}
+        options = TINY | {
+            "model": tmp_path / name,
+            "architecture": None if "onnx" in name else "resnet10t",
+            "fit_steps": 0,
+        }
         assert augpipe.score_policies(sets / "tints.npz", [], **options)[0].accuracy > 0.9
 
     class MakesAFolder:

@@ -1,7 +1,7 @@
 """How often the kept ops fire, and how large the closing Cutout is.
 
 Candidates are scored with every op firing, which tells them apart soonest. Training wants less where the classes
-are easy and hang on small details, so the dose is limited to a multiple of the loss on untouched images.
+are easy and hang on small details, so the intensity is limited to a multiple of the loss on untouched images.
 
 A model that never saw a grey patch scores Cutout badly, yet training gains much from it. So it does not compete:
 it ends every sub-policy.
@@ -24,12 +24,14 @@ _SMALLEST_CUTOUT = 1 / 3  # of the largest
 _POSITIONS = np.arange(800)
 
 
-class Dose(NamedTuple):
+class Intensity(NamedTuple):
+    """The chance of each searched op, that of the closing Cutout, and that Cutout's largest size."""
+
     probability: float
     cutout: float
     largest_cutout: float
 
-    def given_to(self, pool: Sequence[SubPolicy]) -> list[SubPolicy]:
+    def applied_to(self, pool: Sequence[SubPolicy]) -> list[SubPolicy]:
         softened = [tuple(step._replace(p=self.probability) for step in steps) for steps in pool]
         if not self.cutout:
             return softened
@@ -37,17 +39,17 @@ class Dose(NamedTuple):
         return [(*steps, Step("Cutout", self.cutout, size)) for steps, size in zip(softened, sizes)]
 
 
-def choose_dose(
+def choose_intensity(
     probe: Probe, clean: float, kept: Sequence[SubPolicy], sweeps: Sequence[Sweep], options: SearchOptions, small: bool
-) -> Dose:
+) -> Intensity:
     """Photos get the least, and no Cutout: their random crop hides parts too, and the probe does not see that."""
 
     def loss(sub_policies: Sequence[SubPolicy]) -> float:
         return float(probe.judge(Policy(tuple(sub_policies)), _POSITIONS).loss.mean())
 
-    def dose(probability: float) -> Dose:
+    def intensity(probability: float) -> Intensity:
         cutout = options.cutout or round((1 + probability) / 2, 3)
-        return Dose(probability, cutout if largest else 0, largest)
+        return Intensity(probability, cutout if largest else 0, largest)
 
     largest = 0.0
     span = next((sweep.safe_range for sweep in sweeps if sweep.op.name == "Cutout"), None)
@@ -55,8 +57,10 @@ def choose_dose(
         sizes = np.linspace(_SMALLEST_CUTOUT, 1, 3) * span[1]
         largest = _most_within(_CUTOUT_LOSS * clean, sizes.tolist(), lambda size: loss([(Step("Cutout", 1, size),)]))
     if options.probability or not small:
-        return dose(options.probability or _LEAST_PROBABILITY)
-    return dose(_most_within(_POLICY_LOSS * clean, [_LEAST_PROBABILITY, 1], lambda p: loss(dose(p).given_to(kept))))
+        return intensity(options.probability or _LEAST_PROBABILITY)
+    return intensity(
+        _most_within(_POLICY_LOSS * clean, [_LEAST_PROBABILITY, 1], lambda p: loss(intensity(p).applied_to(kept)))
+    )
 
 
 def _most_within(limit: float, amounts: Sequence[float], loss_at: Callable[[float], float]) -> float:
