@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -51,6 +52,14 @@ class Bucket(Remote):
             reason = "its name has a control character, or an empty, . or .. step"
             raise PermissionError(errno.EACCES, reason, f"{self.location}/{name}")
         return self._client(options), key
+
+    def entry(self, name: str) -> Entry | None:
+        with suppress(FileNotFoundError), self._plain_errors(name):
+            try:
+                return entry_of(name, obstore().head(*self._object(name)))
+            except obstore().exceptions.PermissionDeniedError:
+                return super().entry(name)  # only the answer to a GET says why
+        return None
 
     def move(self, name: str, new_name: str) -> None:
         with self._plain_errors(name):

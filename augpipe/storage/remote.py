@@ -87,12 +87,9 @@ class Remote(Store):
             raise kind(f"{address}: {cause}{f' ({code}{expired})' if code else ''}") from None
 
     def entry(self, name: str) -> Entry | None:
+        """By a one-byte GET: a URL that is signed for GET refuses HEAD."""
         with suppress(FileNotFoundError), self._plain_errors(name):
-            try:
-                return entry_of(name, obstore().head(*self._object(name)))
-            except obstore().exceptions.BaseError:
-                # A URL that is signed for GET refuses HEAD; and only the answer to a GET says what is wrong.
-                return entry_of(name, obstore().get(*self._object(name), options={"range": (0, 1)}).meta)
+            return entry_of(name, obstore().get(*self._object(name), options={"range": (0, 1)}).meta)
         return None
 
     def read(self, name: str) -> bytes:

@@ -11,7 +11,7 @@ from augpipe.storage.remote import DOWNLOAD_LIMITS, RETRIES, Remote
 from augpipe.storage.runtime import obstore
 from augpipe.storage.store import Draft, Entry
 
-_MOST_CLIENTS = 64  # each keeps connections open
+_MOST_CLIENTS = 32  # each keeps connections open
 
 
 class Web(Remote):

@@ -197,6 +197,15 @@ def test_the_parent_of_gpu_workers_makes_no_context(photos, tmp_path, standin, m
     assert not standin.contexts
 
 
+def test_ray_actors_work_on_a_shared_gpu(photos, tmp_path, standin, ray):
+    ray.init("local", num_cpus=1, num_gpus=1, include_dashboard=False, object_store_memory=200 << 20)
+    try:
+        result = augpipe.materialize(photos, tmp_path, executor="ray", processes=2, copies=1, size=16, shards=4)
+    finally:
+        ray.shutdown()
+    assert (result.device, result.images) == ("gpu", 60) and not standin.contexts
+
+
 def ended(result=None, error=None):
     future = Future()
     future.set_exception(error) if error else future.set_result(result)

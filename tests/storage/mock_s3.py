@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qs, quote, unquote
-from xml.sax.saxutils import escape
+from xml.sax.saxutils import escape, unescape
 
 
 class Request(NamedTuple):
@@ -59,6 +59,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(301, "PermanentRedirect")
         if key in server.refusals:
             return self.refuse(403, *server.refusals[key])
+        if self.command == "POST":  # ?delete
+            key = unescape(re.search("<Key>(.*)</Key>", body.decode())[1])
+            server.objects.pop(key, None)
+            deleted = f"<Deleted><Key>{escape(key)}</Key></Deleted>"
+            return self.answer(200, f"<DeleteResult>{deleted}</DeleteResult>".encode())
         if not key:
             return self.answer(200, self.listing({name: value for name, [value] in parse_qs(query).items()}))
         if self.command == "PUT":
@@ -66,9 +71,6 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(200, ETag=etag(body))
         if key not in server.objects:
             return self.refuse(404, "NoSuchKey")
-        if self.command == "DELETE":
-            del server.objects[key]
-            return self.answer(204)
         data = server.objects[key]
         headers = {"ETag": etag(data), "Last-Modified": "Wed, 21 Oct 2015 07:28:00 GMT"}
         if not (span := re.match(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
@@ -78,7 +80,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(416, "InvalidRange")
         self.answer(206, data[start:stop], **headers, **{"Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"})
 
-    do_GET = do_PUT = do_HEAD = do_DELETE = serve
+    do_GET = do_PUT = do_HEAD = do_POST = serve
 
     def listing(self, query):
         encoded = "encoding-type" in query

@@ -81,3 +81,20 @@ def test_a_scratch_has_no_names_yet_another_process_reads_it(tmp_path, monkeypat
     with Scratch() as successor, pytest.raises(ChangedError):
         successor.write("x/a", b"other")
         read(pickle.loads(copy), listed, [("x/a", 1, 2)])
+
+
+def test_a_forbidden_file_costs_one_sample_but_a_forbidden_archive_is_an_error(tmp_path, monkeypatch):
+    write_tree(tmp_path, {"a": "AB", "b": "CD"})
+    (tmp_path / "a").chmod(0)
+    tmp_path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    store = open_store("/proc/self/cwd")  # the folders above are closed to other users
+    listed, user = list(store.walk()), os.geteuid()
+    read(store, listed, [("b", WHOLE, 2)])
+    os.seteuid(user or 65534)
+    try:
+        assert read(store, listed, [("a", WHOLE, 2), ("b", WHOLE, 2)]) == ([bytes(2), b"CD"], {0: "permission denied"})
+        with pytest.raises(PermissionError):
+            read(store, listed, [("a", 0, 2)])
+    finally:
+        os.seteuid(user)
