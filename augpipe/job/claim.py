@@ -34,6 +34,12 @@ class Claim:
     todo: dict[Task, set[FileRecord]] = field(default_factory=dict)
     clears_place: bool = False  # of an earlier --overwrite that was never finished
 
+    @property
+    def new_bytes(self) -> int:
+        """An estimate of what this rank will add."""
+        new = [(self.jobs[task.split], task) for task in self.todo if task not in self.receipts]
+        return sum(job.outputs(task) * job.sample_bytes for job, task in new)
+
     def save(self) -> None:
         """Makes the place this job's, so that other runs join it or are refused."""
         store = self.state.store

@@ -1,5 +1,8 @@
 """Choosing a stratified share of a dataset to hold out, with related images on one side."""
 
+from itertools import groupby
+from operator import itemgetter
+
 import numpy as np
 
 from augpipe.policy.randomness import key
@@ -22,33 +25,34 @@ def strata(index: Index) -> np.ndarray:
 def connect(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A number for each sample, shared by all that either numbering links, directly or through others."""
     numberings = [np.unique(numbering, return_inverse=True)[1] for numbering in (first, second)]
-    units, before = np.arange(len(first)), None
-    while not np.array_equal(units, before):  # type: ignore[arg-type]
+    units = np.arange(len(first))  # each sample points at a lower one of its unit, in the end at the lowest
+    while True:
         before = units
         for numbering in numberings:
             lowest = np.full(len(units), len(units))
             np.minimum.at(lowest, numbering, units)
-            lowest = lowest[numbering]
-            units = units.copy()
-            np.minimum.at(units, units.copy(), lowest)  # moving a unit's first sample moves all of it
-            units = np.minimum(units[units], lowest)
-    return units
+            # Moving the sample that is pointed at moves all who point at it, so long chains close quickly.
+            moved = units.copy()
+            np.minimum.at(moved, units, lowest[numbering])
+            units = moved[units]
+        if np.array_equal(units, before):
+            return units
 
 
 def hold_out(strata: np.ndarray, units: np.ndarray, share: float, seed: np.ndarray) -> np.ndarray:
     """Whether each sample is held out. Those of a unit go together, and no stratum is held out whole."""
-    strata, units = (np.unique(numbers, return_inverse=True)[1] for numbers in (strata, units))
+    # Numbering the units by a hash shuffles them.
+    strata, units = (np.unique(numbers, return_inverse=True)[1] for numbers in (strata, key(seed, units)))
     totals, together = np.bincount(strata), np.bincount(units)[units] > 1
-    order = np.argsort(key(seed, units), kind="stable")
-    held = np.zeros(len(units), bool)
 
     # Units of several samples give their own share; single samples then make each stratum's count exact.
-    grouped, single = order[together[order]], order[~together[order]]
-    wanted = share * np.bincount(strata[grouped], minlength=len(totals))
-    held[_whole_units(grouped, strata, units, wanted, totals, at_least_one=not len(single))] = True
+    held = np.isin(
+        units, _whole_units(strata[together], units[together], share, totals, at_least_one=bool(together.all()))
+    )
     taken = np.bincount(strata[held], minlength=len(totals))
     missing = np.minimum(_rounded(share * totals, seed), totals - 1) - taken
-    single = single[np.argsort(strata[single], kind="stable")]
+    single = np.flatnonzero(~together)
+    single = single[np.lexsort((units[single], strata[single]))]
     place_in_stratum = np.arange(len(single)) - np.searchsorted(strata[single], strata[single])
     held[single[place_in_stratum < missing[strata[single]]]] = True
     return held
@@ -63,24 +67,28 @@ def _rounded(amounts: np.ndarray, seed: np.ndarray) -> np.ndarray:
 
 
 def _whole_units(
-    samples: np.ndarray,
-    strata: np.ndarray,
-    units: np.ndarray,
-    wanted: np.ndarray,
-    totals: np.ndarray,
-    at_least_one: bool,
-) -> np.ndarray:
-    """Takes each unit in turn if that brings the strata's counts nearer to `wanted`. A unit's samples are adjacent."""
-    taken, chosen, nearest = np.zeros(len(totals)), [], (np.inf, samples[:0])
-    for unit in np.split(samples, np.flatnonzero(np.diff(units[samples])) + 1) if len(samples) else ():
-        kinds, counts = np.unique(strata[unit], return_counts=True)
-        if (taken[kinds] + counts == totals[kinds]).any():
+    strata: np.ndarray, units: np.ndarray, share: float, totals: np.ndarray, at_least_one: bool
+) -> list[int]:
+    """Takes each unit in turn if that brings the strata nearer to their share of these samples."""
+    lacking, left = (share * np.bincount(strata, minlength=len(totals))).tolist(), totals.tolist()
+    pairs, counts = np.unique(units * len(totals) + strata, return_counts=True)
+    rows = zip((pairs // len(totals)).tolist(), (pairs % len(totals)).tolist(), counts.tolist())
+    weights, chosen, passed_over = (1 / totals).tolist(), [], []  # small strata weigh more
+    lacking_in_all = share * len(strata)
+    for unit, its_rows in groupby(rows, itemgetter(0)):
+        parts = list(its_rows)
+        if any(count == left[stratum] for _, stratum, count in parts):
             continue
-        # The change in the squared distance from `wanted`, in which small strata weigh more.
-        change = (counts * (counts + 2 * (taken[kinds] - wanted[kinds])) / totals[kinds]).sum()
-        if change < 0:
-            taken[kinds] += counts
-            chosen.append(unit)
-        elif at_least_one and change < nearest[0]:
-            nearest = change, unit
-    return np.concatenate(chosen) if chosen else nearest[1]
+        # How the squared distance from the share would change, with a penalty for going past it in all.
+        size = sum(count for _, _, count in parts)
+        change = sum(count * (count - 2 * lacking[stratum]) * weights[stratum] for _, stratum, count in parts)
+        change += max(0, size * (size - 2 * lacking_in_all) / len(strata))
+        if change >= 0:
+            passed_over.append((change, unit))
+            continue
+        chosen.append(unit)
+        lacking_in_all -= size
+        for _, stratum, count in parts:
+            lacking[stratum] -= count
+            left[stratum] -= count
+    return [min(passed_over)[1]] if at_least_one and passed_over and not chosen else chosen

@@ -58,6 +58,8 @@ class Run:
             if self._claim.state.store is not self._out:
                 stack.enter_context(self._claim.state.store.writing())
             self._claim.save()
+            if self._claim.new_bytes:
+                log.info("Writing about %s.", byte_size(self._claim.new_bytes))
             images, busy = self._render(launcher, clock)
             manifest = self._finish()
         stages = {stage: round(spent, 3) for stage, spent in sorted(clock.take().items(), key=lambda item: -item[1])}
@@ -95,9 +97,7 @@ class Run:
         self._search_for_leaks(claim.receipts, thorough=False)
         if claim.receipts and claim.todo:
             log.info("Resuming: %d of %d tasks are left.", len(claim.todo), len(claim.todo | claim.receipts))
-        new = [(claim.jobs[task.split], task) for task in claim.todo if task not in claim.receipts]
-        if new:
-            _require_room(sum(job.outputs(task) * job.sample_bytes for job, task in new), self._out)
+        _require_room(claim.new_bytes, self._out)
 
     def _search_for_leaks(self, receipts: dict[Task, Receipt], thorough: bool) -> None:
         jobs, checksums = self._claim.jobs, self._claim.checksums
@@ -146,7 +146,6 @@ class Run:
 
 
 def _require_room(needed: int, store: Store) -> None:
-    log.info("About %s to write.", byte_size(needed))
     if (free := store.free_bytes()) is None or needed <= free:
         return
     if needed * _SMALLEST_LIKELY > free:
