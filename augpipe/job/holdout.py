@@ -9,6 +9,7 @@ from augpipe.policy.randomness import key
 from augpipe.sources import Index
 
 _QUANTILES = 10
+_OVERSHOOT_WEIGHT = 5  # else groups that mix classes are taken for one's sake long after the whole share is reached
 
 
 def strata(index: Index) -> np.ndarray:
@@ -82,7 +83,7 @@ def _whole_units(
         # How the squared distance from the share would change, with a penalty for going past it in all.
         size = sum(count for _, _, count in parts)
         change = sum(count * (count - 2 * lacking[stratum]) * weights[stratum] for _, stratum, count in parts)
-        change += max(0, size * (size - 2 * lacking_in_all) / len(strata))
+        change += _OVERSHOOT_WEIGHT * max(0, size * (size - 2 * lacking_in_all) / len(strata))
         if change >= 0:
             passed_over.append((change, unit))
             continue

@@ -24,14 +24,18 @@ def as_stacks(images: Any) -> tuple[Backend, list[Array]]:
     items = [images] if whole else [_from_pillow(item) if isinstance(item, Image.Image) else item for item in images]
     if unknown := [item for item in items if not hasattr(item, "__dlpack__")]:
         raise UsageError(f"Images must be arrays, tensors or PIL images, not {type(unknown[0]).__name__}.")
-    kind, number = items[0].__dlpack_device__() if items else (0, 0)
-    backend = backend_for(f"gpu:{number}") if kind == _DLPACK_CUDA else CPU
+    backend = _backend_of(items[0]) if items else CPU
     with backend.activate():
         arrays = [item if isinstance(item, backend.xp.ndarray) else backend.xp.from_dlpack(item) for item in items]
         return backend, [
             _as_rgb(array if whole else array[None], _library(item) == "torch", backend)
             for item, array in zip(items, arrays)
         ]
+
+
+def _backend_of(array: Any) -> Backend:
+    kind, number = (_DLPACK_CUDA, array.device.id) if hasattr(array, "get") else array.__dlpack_device__()
+    return backend_for(f"gpu:{number}") if kind == _DLPACK_CUDA else CPU
 
 
 def _library(value: object) -> str:
