@@ -6,19 +6,26 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from augpipe.cores import cores
-from augpipe.errors import AugpipeError
+from augpipe.errors import AugpipeError, UsageError
 from augpipe.gpu import choose_backend
 from augpipe.job.spec import train_job
 from augpipe.job.worker import Worker
 from augpipe.options import JobOptions
+from augpipe.options.keywords import JobKeywords
+from augpipe.options.signatures import takes
 from augpipe.sources import ReadOptions, Source, temporary_dataset
 from augpipe.storage import open_store
 
 _TASK_BYTES = 128 << 20
 _DISK_PROBE_BYTES = 256 << 20
+# A job file that is shared with materialize may hold these.
+_NOT_MEASURED = (
+    *("validation", "val", "test", "allow_leaks", "shards", "max_rejects"),
+    *("processes", "rank", "world_size", "executor", "ray_address"),
+)
 
 ADVICE = {
     "read": "Keep the source on a local SSD, or raise --threads to have more reads in flight.",
@@ -47,16 +54,19 @@ class Benchmark:
     advice: str
 
 
+@takes(JobOptions)
 def bench(
     source: Source,
     *,
     folder: str | os.PathLike[str] = ".",
     seconds: float = 4,
     config: str | os.PathLike[str] | None = None,
-    **options: Any,
+    **options: Unpack[JobKeywords],
 ) -> Benchmark:
     """Runs parts of the real job into a temporary folder inside `folder`, and removes it."""
     settings = JobOptions.parse(options, config)
+    if unused := [JobOptions.spelling(name) for name in _NOT_MEASURED if name in options]:
+        raise UsageError(f"bench runs the training images in one process, so it takes no {', '.join(unused)}.")
     backend, threads = choose_backend(settings.device), settings.threads or cores()
     with (
         temporary_dataset(source, ReadOptions.of(settings)) as dataset,

@@ -4,7 +4,7 @@ import errno
 import os
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from augpipe.errors import AugpipeError
 from augpipe.job.claim import record_to_join
@@ -13,12 +13,15 @@ from augpipe.job.ranks import find_share
 from augpipe.job.result import Result
 from augpipe.job.run import Run
 from augpipe.options import JobOptions
+from augpipe.options.keywords import JobKeywords
+from augpipe.options.signatures import takes
 from augpipe.policy import Policy
 from augpipe.sources import Source
 from augpipe.sources.dataset import CACHE_FOLDER
 from augpipe.storage import ChangedError, Location, Store, open_store
 
 
+@takes(JobOptions)
 def materialize(
     source: Source,
     out: Location,
@@ -26,7 +29,7 @@ def materialize(
     config: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
     overwrite: bool = False,
-    **options: Any,
+    **options: Unpack[JobKeywords],
 ) -> Result:
     """Write augmented WebDataset shards. The same call again resumes or repairs them, or adds more `copies`.
 

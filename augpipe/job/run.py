@@ -111,7 +111,7 @@ class Run:
     def _render(self, launcher: Launcher, clock: StageClock) -> tuple[int, float]:
         """The images written, and the seconds that took."""
         claim, settings, images, started = self._claim, self._settings, 0, time.perf_counter()
-        assignment = Assignment(claim.jobs, claim.state.store, str(self._share), settings.batch_size)
+        assignment = Assignment(claim.jobs, claim.state.store, batch_size=settings.batch_size)
         with progress("Writing", sum(claim.jobs[task.split].outputs(task) for task in claim.todo), "images") as advance:
 
             def report(written: int, rejects: list[Reject]) -> None:

@@ -5,19 +5,13 @@ import re
 from numbers import Real
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from augpipe import limits
 from augpipe.errors import UsageError
-from augpipe.options.base import RAY_ADDRESS, Options, Size, Word, option
+from augpipe.options.base import RAY_ADDRESS, Accepts, Options, Size, Word, option
 from augpipe.options.images import ImageOptions
-from augpipe.policy.schedule import Schedule, paired_copies
-
-
-def _changed(options: Options, *names: str) -> str | None:
-    """The first of these options that does not have its default, as the user spells it."""
-    fields = type(options).model_fields
-    return next((options.spelling(name) for name in names if getattr(options, name) != fields[name].default), None)
+from augpipe.policy.schedule import PAPER_SHARE, paired_copies
 
 
 def _share_or_source(value: Any) -> Any:
@@ -33,14 +27,16 @@ def _share_or_source(value: Any) -> Any:
 
 
 def _pairing_share(value: Any) -> float:
-    """True is the share of the usual schedule."""
-    share = Schedule.paired / (Schedule.paired + Schedule.plain) if value is True else float(str(value or 0))
+    share = PAPER_SHARE if value is True else float(str(value or 0))
     if not 0 <= share <= 1:
         raise ValueError("Give a share from 0 to 1")
     return share
 
 
-HeldOut = Annotated[Any, BeforeValidator(_share_or_source)]  # a float, or a source of any kind
+HeldOut = Annotated[Any, BeforeValidator(_share_or_source), Accepts("Any")]  # a float, or a source of any kind
+Subsampling = Annotated[
+    Literal["420", "444"], BeforeValidator(lambda value: str(value).replace(":", "")), Accepts("str | int")
+]
 
 
 class CopyOptions(ImageOptions):
@@ -59,8 +55,7 @@ class CopyOptions(ImageOptions):
     def _pairing_takes_effect(self) -> Self:
         if self.pairing and not self.paired_copies:
             raise ValueError(f"--pairing {self.pairing} of {self.copies} copies rounds to none. Raise either.")
-        if not self.pairing and (unused := _changed(self, "partner", "patch")):
-            raise ValueError(f"{unused} is for SamplePairing. Give --pairing too.")
+        self.only_with(self.pairing, "with --pairing", "partner", "patch")
         return self
 
 
@@ -71,26 +66,26 @@ class EncodingOptions(Options):
         None, "jpg|png", "Default: png up to 64 px, else jpg."
     )
     quality: int = option(90, "Q", "JPEG quality.", ge=1, le=100)
-    subsampling: Annotated[Literal["420", "444"], BeforeValidator(lambda value: str(value).replace(":", ""))] = option(
-        "420", "420|444", "JPEG chroma subsampling."
-    )
+    subsampling: Subsampling = option("420", "420|444", "JPEG chroma subsampling.")
     encoder: Annotated[Literal["libjpeg", "kernels"], Word] | None = option(
         None, "libjpeg|kernels", "What encodes JPEG. Default: kernels on a GPU, else libjpeg."
     )
 
     def require_none_for_jpeg(self) -> None:
         """Once the format is known to be PNG."""
-        if unused := _changed(self, "quality", "subsampling", "encoder"):
-            why = "" if self.format else ", and images this small are stored as PNG"
-            raise UsageError(f"{unused} is for JPEG{why}. Leave it out, or set {self.spelling('format')} to jpg.")
+        why = "" if self.format else f". Images this small are stored as PNG unless {self.spelling('format')} is jpg"
+        try:
+            self.only_with(False, f"to JPEG{why}", "quality", "subsampling", "encoder")
+        except ValueError as error:
+            raise UsageError(str(error)) from None
 
 
 class WriterOptions(EncodingOptions):
     """Those of `ShardWriter`, which has no command."""
 
-    size: Size | None = None
-    grey: bool = False
-    threads: int | None = Field(None, ge=1, le=1024)
+    size: Size | None = option(None, "N|HxW", "Resize every image to this. Default: all must have the same size.")
+    grey: bool = option(False, "", "Store one channel.")
+    threads: int | None = option(None, "N", "Threads that encode. Default: one a core.", ge=1, le=1024)
 
     @classmethod
     def spelling(cls, name: str) -> str:
@@ -128,8 +123,7 @@ class JobOptions(EncodingOptions, CopyOptions):
     def _consistent(self) -> Self:
         if sum(self.shares.values()) >= 1:
             raise ValueError("The shares of --validation and --test leave nothing to train on.")
-        if self.ray_address and self.executor != "ray":
-            raise ValueError("--ray-address is for --executor ray.")
+        self.only_with(self.executor == "ray", "with --executor ray", "ray_address")
         if self.target != "class" and (self.balance or self.partner != "any"):
             wanted = "--balance" if self.balance else f"--partner {self.partner}"
             raise ValueError(f"{wanted} needs one class for each image, which --target {self.target} does not give.")

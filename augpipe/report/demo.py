@@ -4,13 +4,13 @@ import colorsys
 import io
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from augpipe.job.materialize import materialize
 from augpipe.job.result import Result
+from augpipe.options.keywords import JobKeywords
 from augpipe.outputs import MARK, claim
 from augpipe.report.preview import preview
 
@@ -36,16 +36,9 @@ def demo(folder: str | os.PathLike[str], device: str = "auto") -> Result:
         for number in range(_EACH):
             _scene(outline, rng).save(data := io.BytesIO(), "JPEG", quality=92, comment=MARK)
             claim(root / "images" / name / f"{number:02d}.jpg").write_bytes(data.getvalue())
-    options: dict[str, Any] = {
-        "copies": 8,
-        "pairing": 0.25,
-        "size": 128,
-        "crop": "center",
-        "device": device,
-        "world_size": 1,
-    }
-    result = materialize(root / "images", root / "shards", config=None, **options)
-    preview(root / "images", sheet, rows=4, columns=6, op=None, config=None, **options)
+    options: JobKeywords = {"copies": 8, "pairing": 0.25, "size": 128, "crop": "center", "device": device}
+    result = materialize(root / "images", root / "shards", **options | {"world_size": 1})
+    preview(root / "images", sheet, rows=4, columns=6, **options)
     return result
 
 

@@ -16,7 +16,7 @@ _DLPACK_CUDA = 2
 
 def as_stacks(images: Any) -> tuple[Backend, list[Array]]:
     """The images' device, and in their order some uint8 arrays of (images, height, width, 3) on it."""
-    if _library(images) == "nvidia":  # a DALI TensorList
+    if hasattr(images, "is_dense_tensor"):  # a DALI TensorList
         images = images.as_tensor() if images.is_dense_tensor() else list(images)
     if isinstance(images, Image.Image):
         raise UsageError("write() takes a batch. Put a single image and its label in lists.")
@@ -28,18 +28,19 @@ def as_stacks(images: Any) -> tuple[Backend, list[Array]]:
     with backend.activate():
         arrays = [item if isinstance(item, backend.xp.ndarray) else backend.xp.from_dlpack(item) for item in items]
         return backend, [
-            _as_rgb(array if whole else array[None], _library(item) == "torch", backend)
+            _as_rgb(array if whole else array[None], _is_from("torch", item), backend)
             for item, array in zip(items, arrays)
         ]
 
 
 def _backend_of(array: Any) -> Backend:
-    kind, number = (_DLPACK_CUDA, array.device.id) if hasattr(array, "get") else array.__dlpack_device__()
+    kind, number = (_DLPACK_CUDA, array.device.id) if _is_from("cupy", array) else array.__dlpack_device__()
     return backend_for(f"gpu:{number}") if kind == _DLPACK_CUDA else CPU
 
 
-def _library(value: object) -> str:
-    return type(value).__module__.partition(".")[0]
+def _is_from(library: str, value: object) -> bool:
+    """Without importing the library. Subclasses count, such as torchvision's of a tensor."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(value).__mro__)
 
 
 def _from_pillow(image: Image.Image) -> np.ndarray:
@@ -86,7 +87,7 @@ def as_class_numbers(labels: Any, by_name: Mapping[str, int]) -> np.ndarray:
 
 
 def _one_label(label: Any) -> Any:
-    if _library(label) != "nvidia":
+    if not _is_from("nvidia", label):
         return label.tolist() if hasattr(label, "tolist") else label
     values = np.array(label.as_cpu())
     return values.tobytes() if values.dtype == np.uint8 else values

@@ -7,7 +7,7 @@ from augpipe.concurrency import ThreadPool
 from augpipe.errors import AugpipeError
 from augpipe.shards.draft import SHARD_FILE
 from augpipe.shards.manifest import SPLITS, Manifest
-from augpipe.shards.publish import publish
+from augpipe.shards.publish import publish, require_shards
 from augpipe.storage import Store
 from augpipe.storage.store import OWN_FOLDER
 
@@ -45,10 +45,11 @@ def move_in(store: Store, manifest: Manifest, reports: Mapping[str, bytes], stat
     pool, wanted = ThreadPool(16 if store.remote else 1), {f.name for shard in manifest.shards for f in shard.files}
 
     def move(name: str) -> None:
-        with suppress(FileNotFoundError):  # another rank has moved it, or else `publish` will miss it
+        with suppress(FileNotFoundError):  # another rank has moved it, or else it is missed below
             store.move(f"{STAGING}/{name}", name)
 
     pool.map(move, sorted(wanted))
+    require_shards(store, manifest)
     pool.map(store.delete, [name for name in _state_files(store) if not _holds(store, name, state.get(name))])
     manifest = publish(store, manifest, reports)
     pool.map(store.delete, [name for name in _shard_files(store) if name not in wanted])

@@ -16,7 +16,7 @@ _MARKS = f"{OWN_FOLDER}/written"  # for each file, the checksums of all that aug
 
 def publish(store: Store, manifest: Manifest, reports: Mapping[str, bytes]) -> Manifest:
     """`reports` are further files, such as the rejects. A dataset that is already there stays sound throughout."""
-    _require_shards(store, manifest)
+    require_shards(store, manifest)
     files = reader_files(manifest) | dict(reports)
     manifest = replace(manifest, files=[FileRecord.of(name, data) for name, data in files.items()])
     earlier, document = Manifest.find(store), manifest.to_bytes()
@@ -34,7 +34,7 @@ def publish(store: Store, manifest: Manifest, reports: Mapping[str, bytes]) -> M
     return manifest
 
 
-def _require_shards(store: Store, manifest: Manifest) -> None:
+def require_shards(store: Store, manifest: Manifest) -> None:
     """Two hosts that did the same task may have left one's shard beside the other's receipt."""
     sizes = {entry.name: entry.size for entry in store.walk()}
     for file in (file for shard in manifest.shards for file in shard.files):

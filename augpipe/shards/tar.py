@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from augpipe.blobs import Blobs, offsets
+from augpipe.buffers import recycled
 from augpipe.kernels.portable import Array, compiled, inlined
 from augpipe.kernels.simd import copy_bytes
 
@@ -51,7 +52,7 @@ def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]]) -> tuple[Blobs, n
     sizes = np.column_stack([np.concatenate([part.sizes for part in parts]) for parts in members.values()])
     bounds = offsets(HEADER_BYTES + padded(sizes.ravel()))
     headers = bounds[:-1].reshape(sizes.shape)
-    data = np.empty(bounds[-1], np.uint8)
+    data = recycled(bounds[-1])
     for places, (extension, parts) in zip(headers.T.copy(), members.items()):
         suffix, first = np.frombuffer(bytearray(f".{extension}".encode()), np.uint8), 0
         for part in parts:

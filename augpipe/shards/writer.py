@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from augpipe.errors import AugpipeError, UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 from augpipe.options.job import WriterOptions
+from augpipe.options.keywords import WriterKeywords
+from augpipe.options.signatures import takes
 from augpipe.policy import Policy
 from augpipe.policy.crops import draw_crops
 from augpipe.shards.backlog import Backlog, Details
@@ -34,6 +36,7 @@ from augpipe.text import readable
 _ORDER = TRAIN, TRAIN_PAIRED, *SPLITS[1:]
 
 
+@takes(WriterOptions)
 class ShardWriter:
     """Writes images and labels as a dataset like those of `materialize`, in the order given. Not thread-safe.
 
@@ -45,12 +48,6 @@ class ShardWriter:
     Args:
         out: A new or empty folder, here or in a bucket.
         classes: The names of labels 0, 1, 2 and so on. By default, those numbers.
-        size: N, or height and width, to resize every image to. By default all must have the same size.
-        grey: Store one channel.
-        format: By default png up to 64 px, else jpg.
-        quality: Of JPEG, from 1 to 100.
-        subsampling: Of JPEG's chroma.
-        threads: For encoding. By default one a core.
         overwrite: Replace a dataset that augpipe wrote at `out`, once the new one is whole.
     """
 
@@ -59,16 +56,10 @@ class ShardWriter:
         out: Location,
         *,
         classes: Sequence[str] | None = None,
-        size: int | tuple[int, int] | None = None,
-        grey: bool = False,
-        format: Literal["jpg", "png"] | None = None,
-        quality: int = 90,
-        subsampling: Literal["420", "444"] = "420",
-        threads: int | None = None,
         overwrite: bool = False,
+        **options: Unpack[WriterKeywords],
     ) -> None:
-        given = {"size": size, "grey": grey, "format": format, "quality": quality, "subsampling": subsampling}
-        self._options = WriterOptions.parse(given | {"threads": threads})
+        self._options = WriterOptions.parse(options)
         names = [] if classes is None else [readable(str(name)) for name in classes]
         self._numbers = {name: number for number, name in enumerate(names)}
         if isinstance(classes, str) or len(self._numbers) < len(names):

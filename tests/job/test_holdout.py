@@ -81,7 +81,8 @@ def test_groups_that_mix_many_classes_give_about_the_share_of_each():
     labels = np.random.default_rng(0).integers(0, 300, 4000)
     held = hold_out(labels, np.arange(4000) // 4, 0.2, SEED)
     assert abs(held.mean() - 0.2) < 0.02
-    assert np.abs(np.bincount(labels, held) - 0.2 * np.bincount(labels)).mean() < 0.8  # at random it is 1.15
+    ours, by_chance = (np.var(np.bincount(labels, each - 0.2)) for each in (held, np.arange(4000) < 800))
+    assert ours < 0.7 * by_chance
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 40)), min_size=1, max_size=200), st.floats(0.05, 0.6))

@@ -219,7 +219,7 @@ def test_a_job_too_large_for_the_disk_is_refused_before_it_starts(photos, tmp_pa
         ({"validation": 20}, "between 0 and 1"),
         ({"validation": "0.5", "test": "50%"}, "nothing to train on"),
         ({"balance": True, "target": "number"}, "one class for each image"),
-        ({"patch": 0.5}, "Give --pairing"),
+        ({"patch": 0.5}, "only with --pairing"),
         ({"size": 32, "quality": 80}, "stored as PNG"),
         ({"ray_address": "127.0.0.1:1"}, "--executor ray"),
         ({"shards": 61}, "60 samples"),

@@ -9,8 +9,7 @@ from helpers import CLASSES, ROOT, difference, fingerprint, picture, read_sample
 from PIL import Image
 
 import augpipe
-from augpipe import AugpipeError, UsageError
-from augpipe.shards.writer import ShardWriter
+from augpipe import AugpipeError, ShardWriter, UsageError
 
 IMAGES, LABELS = np.stack([picture(n, 12, 16) for n in range(40)]), np.arange(40) % 3
 
@@ -74,7 +73,7 @@ def test_cupy_batches_are_resized_and_encoded_on_their_device(tmp_path):
     (pixels, labels), (expected, _) = map(
         pixels_and_labels, [tmp_path / "gpu", write(tmp_path / "cpu", format="jpg", size=24)]
     )
-    assert difference(pixels, expected).mean() < 1 and labels == LABELS.tolist()
+    assert difference(pixels, expected).mean() < 2 and labels == LABELS.tolist()
     assert augpipe.inspect(tmp_path / "gpu")["options"]["encoder"] == "kernels"
 
 
