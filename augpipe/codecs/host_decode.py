@@ -1,21 +1,20 @@
 """Decoding any image on the host: to upright 8-bit sRGB, or to the reason why not."""
 
-import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import simplejpeg
 from PIL import Image
 
 from augpipe.codecs.jpeg.damage import check_data, check_scans
+from augpipe.codecs.large import run_bounded
 from augpipe.codecs.levels import Window, has_alpha_band, is_deep, read_deep, to_8_bits
 from augpipe.codecs.opening import BadImageError, Shape, opened, orientation, upright_shape
 from augpipe.codecs.png_check import check_png
 from augpipe.codecs.profiles import Conversion, conversion
 from augpipe.codecs.triage import DALI_PIXELS
-from augpipe.concurrency import ByteSemaphore
 
 Colour = tuple[int, int, int]
 SpareDetail = Callable[[Shape], float]  # by how much an image of that size may be shrunk
@@ -33,8 +32,6 @@ _JPEG = ("JPEG", "MPO")
 _FEWEST_SHRUNK_PIXELS = DALI_PIXELS // 4  # so nothing that DALI could have been given is shrunk
 # Bytes that a pixel takes at the peak of decoding, with the copies that its conversions make.
 _WORKING_BYTES, _DEEP_WORKING_BYTES, _COEFFICIENT_BYTES = 12, 32, 6
-_PROCESS_BYTES = 384 << 20  # for all threads' decoding of large images together
-_NEGLIGIBLE_BYTES = 16 << 20
 
 
 def decode(
@@ -43,17 +40,11 @@ def decode(
     """The first frame and its full size. It comes smaller where `spare_detail` allows. Raises `BadImageError`."""
     with opened(data) as image:
         if image.format in _JPEG:
-            return _decode_jpeg(image, data, _shrink(image, spare_detail)), upright_shape(image)
-        deep = is_deep(image)
-        with _reserve(image.height * image.width * (_DEEP_WORKING_BYTES if deep else _WORKING_BYTES)):
-            # Pillow itself takes 16-bit colour to 8 bits, but knows of no window and no transparent colour there.
-            deep &= bool(levels) or len(image.getbands()) == 1 or "transparency" in image.info
-            flat = to_8_bits(read_deep(image, data), levels) if deep else _load(image, data)
-            if image.format == "PNG":
-                check_png(image, data)
-            flat = _to_srgb(flat, _conversion(image, flat.mode), background)
-            # Only now is the orientation known: a PNG's EXIF may follow its pixels.
-            return _finish(flat, _shrink(image, spare_detail), orientation(image)), upright_shape(image)
+            pixels = _decode_jpeg(image, data, _shrink(image, spare_detail))
+        else:
+            size = image.height * image.width * (_DEEP_WORKING_BYTES if is_deep(image) else _WORKING_BYTES)
+            pixels = run_bounded(size, partial(_decode_other, image, data, background, spare_detail, levels))
+        return pixels, upright_shape(image)
 
 
 def decoded_shape(data: np.ndarray, spare_detail: SpareDetail) -> Shape:
@@ -66,16 +57,6 @@ def decoded_shape(data: np.ndarray, spare_detail: SpareDetail) -> Shape:
             return -(-image.height // shrink), -(-image.width // shrink)
     except BadImageError:
         return 0, 0
-
-
-def _reserve(size: int) -> AbstractContextManager[None]:
-    return _memory_of(os.getpid()).hold(size) if size > _NEGLIGIBLE_BYTES else nullcontext()
-
-
-@cache
-def _memory_of(process: int) -> ByteSemaphore:
-    """A forked child needs its own: the threads that hold its parent's will never give it back."""
-    return ByteSemaphore(_PROCESS_BYTES)
 
 
 def _shrink(image: Image.Image, spare_detail: SpareDetail) -> int:
@@ -94,21 +75,47 @@ def _decode_jpeg(image: Image.Image, data: np.ndarray, shrink: int) -> np.ndarra
     step, turn, convert = _while_decoding(shrink), orientation(image), _conversion(image, image.mode)
     height, width = -(-image.height // step), -(-image.width // step)
     coefficients = image.height * image.width * _COEFFICIENT_BYTES * ("progressive" in image.info)
-    with _reserve(height * width * _WORKING_BYTES + coefficients):
+
+    def strictly() -> np.ndarray | None:
+        """None leaves a sound file to Pillow."""
         try:
             colours = "CMYK" if image.mode == "CMYK" else "RGB"
             pixels = simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width, strict=True)
         except ValueError as warning:
             check_data(data, str(warning))
+            return None
+        return pixels if colours == "RGB" else None
+
+    def leniently() -> np.ndarray:
+        with closing(image):
+            return _finish(_to_srgb(image, convert), shrink, turn)
+
+    def adjusted(pixels: np.ndarray) -> np.ndarray:
+        flat = Image.fromarray(pixels[..., 0] if image.mode == "L" else pixels)
+        return _finish(_to_srgb(flat, convert), shrink // step, turn)
+
+    pixels = run_bounded(3 * height * width + coefficients, strictly)
+    if pixels is None:
+        return run_bounded(image.height * image.width * _WORKING_BYTES + coefficients, leniently)
+    if convert or shrink >= 2 * step or turn in _TURNS:
+        return run_bounded(height * width * _WORKING_BYTES, partial(adjusted, pixels))
+    return pixels
+
+
+def _decode_other(
+    image: Image.Image, data: np.ndarray, background: Colour, spare_detail: SpareDetail, levels: Window | None
+) -> np.ndarray:
+    with closing(image):  # which frees its pixels while they still count against the bound
+        # Pillow itself takes 16-bit colour to 8 bits, but knows of no window and no transparent colour there.
+        if is_deep(image) and (levels or len(image.getbands()) == 1 or "transparency" in image.info):
+            flat = to_8_bits(read_deep(image, data), levels)
         else:
-            if colours == "RGB" and not convert and shrink < 2 * step and turn not in _TURNS:
-                return pixels
-            if colours == "RGB":
-                flat = Image.fromarray(pixels[..., 0] if image.mode == "L" else pixels)
-                return _finish(_to_srgb(flat, convert), shrink // step, turn)
-            del pixels
-    with _reserve(image.height * image.width * _WORKING_BYTES + coefficients):
-        return _finish(_to_srgb(image, convert), shrink, turn)
+            flat = _load(image, data)
+        if image.format == "PNG":
+            check_png(image, data)
+        flat = _to_srgb(flat, _conversion(image, flat.mode), background)
+        # Only now is the orientation known: a PNG's EXIF may follow its pixels.
+        return _finish(flat, _shrink(image, spare_detail), orientation(image))
 
 
 def _load(image: Image.Image, data: np.ndarray) -> Image.Image:

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO, cast
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -16,6 +17,7 @@ Shape = tuple[int, int]  # height, width
 
 # Not EPS, which Pillow hands to another program, nor the many formats that nobody trains on.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
+_LARGE_FILE_BYTES = 256 << 10
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _JPEG_XL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
 _TIFF_GREY = (0, 1)  # photometric interpretations
@@ -35,7 +37,7 @@ def opened(data: np.ndarray) -> Iterator[Image.Image]:
     """The image, with only its header read. Whatever goes wrong inside the block becomes a `BadImageError`."""
     too_large = f"more pixels than the limit of {limits.SOURCE_PIXELS:,}"
     try:
-        with Image.open(io.BytesIO(data.data), formats=_FORMATS) as image:
+        with Image.open(_as_file(data), formats=_FORMATS) as image:
             if image.width * image.height > limits.SOURCE_PIXELS:
                 raise BadImageError(too_large)
             if isinstance(image, tiff.TiffImageFile) and (reason := _too_many_bands(image.tag_v2)):
@@ -65,6 +67,28 @@ def orientation(image: Image.Image) -> int:
 
 def upright_shape(image: Image.Image) -> Shape:
     return image.size if 5 <= orientation(image) <= 8 else (image.height, image.width)
+
+
+def _as_file(data: np.ndarray) -> IO[bytes]:
+    """`BytesIO` is quicker, but it copies the data."""
+    return io.BytesIO(data.data) if len(data) < _LARGE_FILE_BYTES else cast(IO[bytes], _View(data.data))
+
+
+class _View(io.RawIOBase):
+    """A file to read, over memory that belongs to someone else."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._memory, self._at = memory, 0
+
+    def read(self, size: int = -1) -> bytes:
+        part = self._memory[self._at :]
+        part = part[:size] if size >= 0 else part
+        self._at += len(part)
+        return bytes(part)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, len(self._memory))[whence])
+        return self._at
 
 
 def _why_unread(file: bytes) -> str:

@@ -22,8 +22,9 @@ from augpipe.render.regions import narrow
 from augpipe.sources import Index
 
 # The host's memory, for all of a process's threads together.
-_FILE_BYTES, _PIXEL_BYTES = 128 << 20, 256 << 20
+_FILE_BYTES, _PIXEL_BYTES = 96 << 20, 192 << 20
 _CPU_PIECE_BYTES = 16 << 20  # of pixels: more would gain nothing
+_LARGE_PICTURE_BYTES = 256 << 10
 
 
 @cache
@@ -146,10 +147,7 @@ class Cropper:
     def _decoded(self, pictures: list[Picture], contents: list[np.ndarray], shapes: np.ndarray) -> Iterator[Images]:
         """The pictures on the device. `contents` are files for DALI, or pixels that the host has decoded."""
         backend, for_dali = self._backend, np.array([content.ndim == 1 for content in contents])
-        on_host = []
-        if pixels := [content.ravel() for content in contents if content.ndim == 3]:
-            joined = np.concatenate(pixels) if len(pixels) > 1 else np.require(pixels[0], requirements="W")
-            on_host.append(Images(backend.xp.asarray(joined), packed(shapes[~for_dali])[0]))
+        on_host = [_on_device(backend, pixels)] if (pixels := [each for each in contents if each.ndim == 3]) else []
         if not (encoded := [content for content in contents if content.ndim == 1]):
             yield on_host[0]
             return
@@ -175,6 +173,14 @@ class _RefusedError(Exception):
 
     def __init__(self, samples: set[int]) -> None:
         self.samples = samples
+
+
+def _on_device(backend: Backend, pixels: list[np.ndarray]) -> Images:
+    """Large pictures go one by one, which on the CPU copies nothing. For small ones, joining them costs less."""
+    if sum(each.size for each in pixels) > len(pixels) * _LARGE_PICTURE_BYTES:
+        return backend.gather([backend.xp.asarray(each) for each in pixels])
+    joined = np.concatenate([each.ravel() for each in pixels])
+    return Images(backend.xp.asarray(joined), packed(np.array([each.shape[:2] for each in pixels]))[0])
 
 
 def _sections(parts: list[Files], start: int, stop: int) -> Iterator[Files]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from augpipe.blobs import Blobs
 from augpipe.codecs import host_decode
+from augpipe.codecs.large import on_shared_thread
 from augpipe.codecs.opening import BadImageError
 from augpipe.codecs.profiles import conversion
 from augpipe.codecs.srgb import to_srgb
@@ -17,9 +18,10 @@ from augpipe.kernels.backend import Backend
 from augpipe.kernels.checksums import checksums
 from augpipe.kernels.images import Images
 from augpipe.policy.crops import spare_detail
-from augpipe.policy.randomness import key
 from augpipe.render.recipe import Recipe
 from augpipe.sources import Index
+
+_LARGE_FILE_BYTES = 512 << 10
 
 
 class Files(NamedTuple):
@@ -47,7 +49,8 @@ class Picture(NamedTuple):
 
 def read_files(index: Index, samples: np.ndarray, clock: StageClock) -> Files:
     with clock("read"):
-        blobs, failures = index.read(index.images[samples])
+        read = partial(index.read, spans := index.images[samples])
+        blobs, failures = on_shared_thread(read) if spans["size"].mean() > _LARGE_FILE_BYTES else read()
         return Files(samples, blobs, failures, checksums(blobs))
 
 
@@ -94,11 +97,6 @@ def convert_colours(backend: Backend, decoded: Images, pictures: list[Picture]) 
     """Takes the pictures that DALI decoded in another colour space to sRGB, in place."""
     if tables := {n: picture.colours for n, picture in enumerate(pictures) if picture.colours is not None}:
         to_srgb(backend, decoded.pick(np.array(list(tables))), np.stack(list(tables.values())))
-
-
-def content_digest(samples: np.ndarray, blobs: Blobs) -> int:
-    """A sum, so that it is the same however the samples are batched."""
-    return sum((key(samples, checksums(blobs)) >> np.uint64(16)).tolist())
 
 
 def _spare_detail(recipe: Recipe) -> host_decode.SpareDetail:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from augpipe.codecs.jpeg.bits import peek
-from augpipe.codecs.jpeg.header import interval_blocks, plane_of, table_size
+from augpipe.codecs.jpeg.header import interval_blocks, table_size
 from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, fill_lookup, list_codes
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 from augpipe.kernels.simd import leading_zeros
@@ -22,25 +22,35 @@ def block_start(header: Array, ends: Array, block: int) -> int:
 def read_dc(file: Array, header: Array, plain: Array, ends: Array) -> Array:
     """For each block: its DC coefficient * 256 + the number of bits that this takes in the file."""
     dc, unit, interval = np.empty(len(ends), np.int64), header.unit_blocks, interval_blocks(header)
-    for plane in range(plane_of(header, unit - 1) + 1):
-        lumas = header.across * header.down
+    lumas = header.across * header.down
+    for plane in range(unit - lumas + 1):
         place, count = (lumas + plane - 1, 1) if plane else (0, lumas)  # the plane's blocks in a unit
         codes = list_codes(file[header.tables[header.slots[place, 0]] :])
         longest = codes[-1, LENGTH]
         lookup = np.empty(1 << longest, np.uint16)
         fill_lookup(codes, longest, lookup)
-        for first in range(0, len(ends), interval):
-            start, level = block_start(header, ends, first), 0
-            block, left, stop = first + place, count, min(first + interval, len(ends))
-            while block < stop:
-                bits = peek(plain, i64(ends[u64(block - 1)]) if block > first else start)
-                entry = i64(lookup[bits >> u64(64 - longest)])
-                ones, length = (1 << (entry & 15)) - 1, (entry >> 8) + (entry & 15)
-                value = i64(bits >> u64(64 - length)) & ones
-                level += value - ones * (2 * value < ones)  # a negative number starts with a zero
-                dc[u64(block)] = level << 8 | length
-                block, left = (block + 1, left - 1) if left > 1 else (block + 1 + unit - count, count)
+        for first in range(place, len(ends), interval):
+            stop = min(first - place + interval, len(ends))
+            level = dc[first] = _add_difference(0, plain, block_start(header, ends, first), lookup, longest)
+            if count == 1:  # the usual case, and much quicker as one loop
+                for block in range(first + unit, stop, unit):
+                    level = dc[u64(block)] = _add_difference(level, plain, ends[u64(block - 1)], lookup, longest)
+                continue
+            for start in range(first, stop, unit):
+                for block in range(start + (start == first), start + count):
+                    level = dc[u64(block)] = _add_difference(level, plain, ends[u64(block - 1)], lookup, longest)
     return dc
+
+
+@inlined
+def _add_difference(before: int, plain: Array, bit: int, lookup: Array, longest: int) -> int:
+    """From one entry of `read_dc` to the next of its plane, whose code is at `bit`."""
+    bits = peek(plain, bit)
+    entry = i64(lookup[bits >> u64(64 - longest)])
+    ones, length = (1 << (entry & 15)) - 1, (entry >> 8) + (entry & 15)
+    value = i64(bits >> u64(64 - length)) & ones
+    value -= ones & (2 * value - ones) >> 63  # a negative number starts with a zero
+    return ((before >> 8) + value) << 8 | length
 
 
 @compiled

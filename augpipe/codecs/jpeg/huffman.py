@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from augpipe.kernels.portable import Array, compiled, i64
+from augpipe.kernels.portable import Array, compiled, i64, u64
 
 SYMBOL, LENGTH, CODE = range(3)
 
@@ -26,4 +26,6 @@ def fill_lookup(codes: Array, bits: int, lookup: Array) -> None:
     """For each value of `bits` bits that starts with a code: that code's length * 256 + its symbol."""
     for n in range(len(codes)):
         spare = bits - codes[n, LENGTH]
-        lookup[codes[n, CODE] << spare : (codes[n, CODE] + 1) << spare] = codes[n, LENGTH] << 8 | codes[n, SYMBOL]
+        start, entry = codes[n, CODE] << spare, codes[n, LENGTH] << 8 | codes[n, SYMBOL]
+        for k in range(1 << spare):
+            lookup[u64(start + k)] = entry
