@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from augpipe.concurrency import cores
-from augpipe.kernels.devices import backend_for
+from augpipe.cores import cores
+from augpipe.gpu import choose_backend
 
 OURS = "augpipe"
 
@@ -55,7 +55,7 @@ def main(description, *suites, extra=lambda parser: None):
     args = parser.parse_args()
     if not args.data:
         parser.error("name the folder of datasets")
-    backend = backend_for(args.device)
+    backend = choose_backend(args.device)
     args.device, args.scale = backend.name, max(1, cores() // 2) * (4 if backend.name == "gpu" else 1)
     model = next(
         (line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line),

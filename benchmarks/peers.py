@@ -13,7 +13,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageEnhance, ImageOps
 
-from augpipe.concurrency import cores
+from augpipe.cores import cores
 from augpipe.policy import OPS
 
 
