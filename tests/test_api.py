@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
 
 import augpipe
 from augpipe.options import keywords
 from augpipe.options.signatures import keywords_source
+from augpipe.policy import OPS
 
 
 def test_help_lists_every_public_name():
@@ -44,3 +46,8 @@ def test_a_type_checker_knows_the_keywords(tmp_path):
 def test_help_and_a_star_import_work_without_torch():
     script = "import sys, pydoc; sys.modules['torch'] = None; import augpipe; from augpipe import *; help(augpipe)"
     assert "materialize(" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_the_manual_names_every_op():
+    rows = [line.split("|")[1] for line in (ROOT / "docs/policies.md").read_text().splitlines() if line[:2] == "| "]
+    assert OPS.keys() <= {name.strip() for row in rows for name in row.split(",")}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from augpipe.buffers import recycled
 from augpipe.errors import UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU, backend_for
@@ -61,14 +62,16 @@ def _from_pil(image: Any) -> Batch:
     if image.mode != "RGB":
         raise UsageError(f'Transform takes RGB or grey (L) images, not {image.mode}. Call .convert("RGB") first.')
     # Pillow keeps four bytes a pixel, and takes longer to drop or add the fourth than most ops take.
-    pixels = _without_padding(np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)).reshape(1, size[1], size[0], 3)
+    count = size[0] * size[1]
+    _drop_padding(np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8), levels := recycled(3 * count))
 
     def restore(pixels: np.ndarray) -> Any:
+        _add_padding(pixels.ravel(), padded := recycled(4 * count))
         result = pillow.new("RGB", size, None)
-        result.frombytes(_with_padding(pixels.ravel()), "raw", "RGBX")
+        result.frombytes(padded, "raw", "RGBX")
         return result
 
-    return Batch(CPU, pixels, False, True, restore)
+    return Batch(CPU, levels.reshape(1, size[1], size[0], 3), False, True, restore)
 
 
 def _from_array(backend: Backend, array: Array, axes: str = "height, width, 1 or 3 channels") -> Batch:
@@ -118,22 +121,18 @@ def _from_tensor(tensor: Any) -> Batch:
 
 
 @compiled
-def _without_padding(padded: Array) -> Array:
-    levels = np.empty(len(padded) // 4 * 3, np.uint8)
+def _drop_padding(padded: Array, levels: Array) -> None:
     for pixel in range(len(padded) // 4):
         for k in range(3):
             levels[u64(3 * pixel + k)] = padded[u64(4 * pixel + k)]
-    return levels
 
 
 @compiled
-def _with_padding(levels: Array) -> Array:
-    padded = np.empty(len(levels) // 3 * 4, np.uint8)
+def _add_padding(levels: Array, padded: Array) -> None:
     for pixel in range(len(levels) // 3):
         for k in range(3):
             padded[u64(4 * pixel + k)] = levels[u64(3 * pixel + k)]
         padded[u64(4 * pixel + 3)] = 255
-    return padded
 
 
 @compiled

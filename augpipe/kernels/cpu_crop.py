@@ -41,13 +41,18 @@ def _place(source: Array, pitch: int, view: Array, height: int, width: int, row:
                 view[u64(to + k)] = source[u64(at + k)] if row[FILL] == REFLECT else fill_level(row[FILL], k)
     for y in range(max(0, -dy), min(height, height - dy)):
         start = (y + dy) * pitch + (first + dx) * 3
-        if not row[FLIP]:
+        if row[FLIP]:
+            copy_reversed(source[start:], view[((y + 1) * width - end) * 3 :], end - first)
+        else:
             copy_bytes(view, (y * width + first) * 3, source, start, (end - first) * 3)
-            continue
-        last = ((y + 1) * width - 1 - first) * 3
-        for x in range(end - first):
-            for k in range(3):
-                view[u64(last - 3 * x + k)] = source[u64(start + 3 * x + k)]
+
+
+@inlined
+def copy_reversed(source: Array, target: Array, count: int) -> None:
+    """That many pixels, last first."""
+    for x in range(count):
+        for k in range(3):
+            target[u64(3 * x + k)] = source[u64(3 * (count - 1 - x) + k)]
 
 
 @compiled

@@ -10,8 +10,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from augpipe.kernels import dispatch, pixels
+from augpipe.kernels.cpu_crop import copy_reversed
 from augpipe.kernels.dispatch import ARGUMENTS, FILL, SEED, VALUE
 from augpipe.kernels.look_up import look_up
+from augpipe.kernels.pixels import WARP_BITS
 from augpipe.kernels.portable import Array, f32, i32, inlined, u8, u32, u64
 from augpipe.kernels.simd import copy_bytes
 from augpipe.policy.crops import REFLECT
@@ -36,10 +38,15 @@ def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Arr
     column_step, line_step = i32(xx), i32(yx)
     for y in range(h):
         column, line = pixels.warp_start(xy, x0, y), pixels.warp_start(yy, y0, y)
+        if line_step == 0 and abs(column_step) == 1 << WARP_BITS and fill != REFLECT:
+            _slide(source, target[3 * w * y :], ground, h, w, column >> WARP_BITS, line >> WARP_BITS, column_step > 0)
+            continue
         first, end = i32(w), i32(0)  # of the pixels that come from inside the image, which lie side by side
         for x in range(w):
-            offsets[x] = at = pixels.warp_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
-            first, end = min(first, i32(x if at >= 0 else w)), max(end, i32(x + 1 if at >= 0 else 0))
+            offsets[x] = pixels.warp_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+        for x in range(w):
+            inside = offsets[x] >= 0
+            first, end = min(first, i32(x) if inside else i32(w)), max(end, i32(x + 1) if inside else i32(0))
         if fill == REFLECT:
             for start, stop in (i32(0), first), (max(first, end), i32(w)):
                 for x in range(start, stop):
@@ -52,14 +59,25 @@ def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Arr
 
 
 @inlined
+def _slide(source: Array, line: Array, ground: Array, h: int, w: int, x0: int, y0: int, forwards: bool) -> None:
+    """A row of a warp that takes consecutive pixels of one source row, from (x0, y0) on."""
+    first, end = (max(0, -x0), min(w, w - x0)) if forwards else (max(0, x0 - w + 1), min(w, x0 + 1))
+    if not 0 <= y0 < h or end - first < w:
+        copy_bytes(line, 0, ground, 0, 3 * w)
+    if not 0 <= y0 < h or end <= first:
+        return
+    if forwards:
+        copy_bytes(line, 3 * first, source, 3 * (y0 * w + x0 + first), 3 * (end - first))
+    else:
+        copy_reversed(source[3 * (y0 * w + x0 - end + 1) :], line[3 * first :], end - first)
+
+
+@inlined
 def _gather(source: Array, offsets: Array, target: Array) -> None:
     """Four bytes a move where that stays inside both images: the next pixel overwrites the fourth."""
-    furthest, adjacent = i32(0), True
+    furthest = i32(0)
     for x in range(len(offsets)):
-        furthest, adjacent = max(furthest, offsets[x]), adjacent & (offsets[x] == i32(offsets[0] + 3 * x))
-    if adjacent:
-        copy_bytes(target, 0, source, offsets[0], 3 * len(offsets))
-        return
+        furthest = max(furthest, offsets[x])
     quick = len(offsets) - 1 if furthest < len(source) - 3 else 0
     for x in range(quick):
         copy_bytes(target, 3 * x, source, offsets[x], 4)
