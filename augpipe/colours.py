@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 from augpipe.errors import UsageError
+from augpipe.policy.crops import Fill
 
 Colour = tuple[int, int, int]
-Fill = Colour | Literal["reflect"]
 ColourLike = str | int | Sequence[int]
 
 

@@ -7,13 +7,12 @@ import numpy as np
 
 from augpipe.augmenter.params import Pairs, Params
 from augpipe.augmenter.table import PolicyTable
-from augpipe.colours import Fill
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.dispatch import KIND, PARTNER, PARTNER_IMAGE
 from augpipe.kernels.images import Images
 from augpipe.kernels.portable import Array
 from augpipe.policy import Policy
-from augpipe.policy.crops import BLACK, USUAL_SCALE, Crop, Scale, draw_crops, fill_code
+from augpipe.policy.crops import BLACK, USUAL_SCALE, Crop, Fill, Scale, draw_crops, fill_code
 from augpipe.policy.pairing import draw_mixes, others
 
 NO_POLICY = Policy.load(None)

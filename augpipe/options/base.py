@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, 
 
 from augpipe import colours, limits
 from augpipe.errors import UsageError, suggest
-from augpipe.policy import Policy
+from augpipe.policy import Policy, crops
 from augpipe.text import read_text
 
 
@@ -61,7 +61,7 @@ Share = Annotated[float, Field(gt=0, le=1)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_size), Accepts("int | Sequence[int] | str")]
 Triple = Annotated[tuple[float, float, float], BeforeValidator(_items)]
 Colour = Annotated[colours.Colour, BeforeValidator(colours.parse_colour), Accepts("str | int | Sequence[int]")]
-Fill = Annotated[colours.Fill, BeforeValidator(colours.parse_fill), Accepts("str | int | Sequence[int]")]
+Fill = Annotated[crops.Fill, BeforeValidator(colours.parse_fill), Accepts("str | int | Sequence[int]")]
 Shares = Annotated[tuple[Share, Share], BeforeValidator(_span)]
 Items = Annotated[list[str], BeforeValidator(_items)]
 PathText = Annotated[str, BeforeValidator(_path), Accepts("str | PathLike[str]")]

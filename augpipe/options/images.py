@@ -26,10 +26,12 @@ class ImageOptions(SourceOptions):
         None, "N|HxW", "Output size. Default: the images' own if all share one up to 512, else 224."
     )
     crop: Annotated[Literal["random", "center", "pad", "none"], Word] | None = option(
-        None, "random|center|pad|none", "Default: none if images of one size fit, else random."
+        None, "random|center|pad|none", "Default: random; none if images of one size fit and no scale is named."
     )
-    crop_scale: Shares | None = option(None, "LOW:HIGH", "Share of the area that a random crop shows. Default: 0.08:1.")
-    flip: bool = option(False, "", "Store random horizontal flips.")
+    crop_scale: Shares | None = option(
+        None, "LOW:HIGH", "Share of the area that a random crop shows. Default: the policy's, else 0.08:1."
+    )
+    flip: bool = option(False, "", "Store random horizontal flips. Default: if the policy names them.")
     partner: Annotated[Literal["any", "other-class", "next-class"], Word] = option(
         "any", "any|other-class|next-class", "Whom SamplePairing mixes in."
     )

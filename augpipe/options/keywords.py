@@ -16,7 +16,7 @@ class EncodingKeywords(TypedDict, total=False):
     """Default: png up to 64 px, else jpg."""
     quality: int
     """JPEG quality."""
-    subsampling: Literal["420", "444"]
+    subsampling: str | int
     """JPEG chroma subsampling."""
 
 
@@ -76,13 +76,13 @@ class ImageKeywords(SourceKeywords, total=False):
     background: str | int | Sequence[int]
     """What shows through transparent pixels."""
     crop: Literal["random", "center", "pad", "none"] | None
-    """Default: none if images of one size fit, else random."""
+    """Default: random; none if images of one size fit and no scale is named."""
     crop_scale: Sequence[float] | str | None
-    """Share of the area that a random crop shows. Default: 0.08:1."""
+    """Share of the area that a random crop shows. Default: the policy's, else 0.08:1."""
     fill: str | int | Sequence[int]
     """What warps and the pad crop uncover."""
     flip: bool
-    """Store random horizontal flips."""
+    """Store random horizontal flips. Default: if the policy names them."""
     gray: bool
     """Store one channel."""
     grey: bool
@@ -122,11 +122,11 @@ class WriterKeywords(EncodingKeywords, total=False):
     """The keywords of `WriterOptions`."""
 
     grey: bool
-    """grey"""
+    """Store one channel."""
     size: int | Sequence[int] | str | None
-    """size"""
+    """Resize every image to this. Default: all must have the same size."""
     threads: int | None
-    """threads"""
+    """Threads that encode. Default: one a core."""
 
 
 class CopyKeywords(ImageKeywords, total=False):

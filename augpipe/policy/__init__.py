@@ -5,5 +5,6 @@ from augpipe.policy.ops import OPS
 from augpipe.policy.policy import Policy, PolicyLike
 from augpipe.policy.schedule import Schedule
 from augpipe.policy.steps import Step
+from augpipe.policy.training import Training
 
-__all__ = ["OPS", "Op", "Policy", "PolicyLike", "Schedule", "Step"]
+__all__ = ["OPS", "Op", "Policy", "PolicyLike", "Schedule", "Step", "Training"]

@@ -4,10 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from augpipe.colours import Fill
 from augpipe.policy.randomness import Purpose, below, uniform
 
 Crop = Literal["random", "center", "pad", "none"]
+Fill = tuple[int, int, int] | Literal["reflect"]
 Scale = tuple[float, float]  # the least and the most of its source's area that a random crop shows
 
 # The columns of a crop: a box, scaled to the output's size, then shifted over the fill, then perhaps mirrored.

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from augpipe.errors import UsageError
 from augpipe.policy import files
 from augpipe.policy.steps import SubPolicy, checked, shown
+from augpipe.policy.training import Training
 
 FORMAT = 1
 
@@ -18,12 +19,13 @@ class Policy:
     """A list of sub-policies. Each image gets one, and each `Step` in it fires with its own probability.
 
     `Policy([[Step("Rotate", 0.5, 20), Step("Invert", 0.1)], []])` builds one, checked as a file would be;
-    `Policy.load` finds a built-in or a file. `about` says how a searched one was made.
+    `Policy.load` finds a built-in or a file. `about` says how a searched one was made, and `training` what for.
     """
 
     sub_policies: tuple[SubPolicy, ...]
     name: str = field(default="", compare=False)
     about: dict[str, Any] = field(default_factory=dict, compare=False)
+    training: Training = field(default_factory=Training)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sub_policies", checked(self.sub_policies, self.name or "Policy"))
@@ -41,7 +43,8 @@ class Policy:
         if document.get("format", FORMAT) not in (FORMAT, str(FORMAT)):
             raise UsageError(f"{name}: format is {shown(document['format'])}; this version of augpipe reads {FORMAT}.")
         about = document["about"] if isinstance(document.get("about"), dict) else {}
-        return Policy(document.get("sub_policies", ()), name, about)
+        training = Training.from_json(document.get("training", {}), f"{name}: training")
+        return Policy(document.get("sub_policies", ()), name, about, training)
 
     def to_json(self) -> dict[str, Any]:
         """The document that `save` writes and `from_json` reads."""
@@ -49,7 +52,8 @@ class Policy:
             [{key: value for key, value in step._asdict().items() if value is not None} for step in steps]
             for steps in self.sub_policies
         ]
-        return {"format": FORMAT, **({"about": self.about} if self.about else {}), "sub_policies": sub_policies}
+        document = {"format": FORMAT, "training": self.training.to_json(), "about": self.about}
+        return {key: value for key, value in document.items() if value} | {"sub_policies": sub_policies}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One sub-policy a line, so that the file can be read and edited."""

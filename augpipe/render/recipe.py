@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augpipe.colours import Fill
 from augpipe.options import ImageOptions
 from augpipe.policy import Policy
-from augpipe.policy.crops import BLACK, USUAL_SCALE, Crop, Scale
+from augpipe.policy.crops import BLACK, USUAL_SCALE, Crop, Fill, Scale
 from augpipe.policy.pairing import Partner
 from augpipe.render.survey import Survey
 
@@ -47,13 +46,17 @@ class Recipe:
         native = seen.size
         size = options.size or (native if native and max(native) <= LARGEST_KEPT_SIDE else USUAL_SIZE)
         roomy = native and size[0] >= native[0] and size[1] >= native[1]
-        crop = options.crop or ("none" if roomy and not options.crop_scale else "random")
-        shared = ("flip", "partner", "patch", "grey", "background", "seed", "fill")
+        policy = Policy.load(options.policy, max(size))
+        scale = options.crop_scale or (policy.training.crop_scale if options.crop in (None, "random") else None)
+        crop = options.crop or ("none" if roomy and not scale else "random")
+        flip = options.flip if "flip" in options.model_fields_set else bool(policy.training.flip)
+        shared = ("partner", "patch", "grey", "background", "seed", "fill")
         return cls(
-            Policy.load(options.policy, max(size)),
+            policy,
             size,
             crop,
-            crop_scale=options.crop_scale or USUAL_SCALE,
+            flip,
+            crop_scale=scale or USUAL_SCALE,
             levels=seen.levels,
             **{name: getattr(options, name) for name in shared},
         )
