@@ -1,4 +1,4 @@
-"""Cutting a task into batches that fit in memory, and taking each from the source to tar members."""
+"""Cutting a task into batches that fit in memory, and taking each from the source to encoded samples."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Batch(NamedTuple):
         )
 
 
-class FramedBatch(NamedTuple):
+class MadeBatch(NamedTuple):
     """A batch that is ready to be written."""
 
     batch: Batch
@@ -108,7 +108,7 @@ class BatchMaker:
         for part in cut_batches(windows, sizes, self._batch_size, limits.bytes):
             yield Batch(task, samples[part], windows[part], first + part.start, part.stop == len(samples))
 
-    def make(self, batch: Batch) -> list[FramedBatch]:
+    def make(self, batch: Batch) -> list[MadeBatch]:
         """In one piece, or in smaller ones if the device's memory runs out."""
         try:
             return [self._make(batch)]
@@ -117,7 +117,7 @@ class BatchMaker:
                 raise
         return [made for half in batch.halves() for made in self.make(half)]
 
-    def _make(self, batch: Batch) -> FramedBatch:
+    def _make(self, batch: Batch) -> MadeBatch:
         copies = self._job.rounds[batch.task.round]
         done = self._renderer.render(batch.samples, batch.windows, copies, self._encode)
         rejects = [Reject(self._job.index.name(sample), reason) for sample, reason in done.rejects.items()]
@@ -125,14 +125,14 @@ class BatchMaker:
             texts, digest = self._records.texts(batch.samples)
         digest += content_digest(batch.samples, done.checksums)
         if not done.views:
-            return FramedBatch(batch, [], rejects, done.checksums, digest)
+            return MadeBatch(batch, [], rejects, done.checksums, digest)
         images, count = [part for group in done.outputs for part in group], len(done.kept)
         if batch.last:
             self._spot_check.verify(batch.samples, batch.windows, copies, done.kept, images)
         with self._clock("frame"):
             samples = self._records.samples(batch.samples, batch.first, done.kept, copies, images, done.views, texts)
             by_copy = [samples.section(n * count, (n + 1) * count) for n in range(len(copies))]
-        return FramedBatch(batch, by_copy, rejects, done.checksums, digest)
+        return MadeBatch(batch, by_copy, rejects, done.checksums, digest)
 
     def _encode(self, pixels: Array) -> list[Blobs]:
         with self._clock("encode"):

@@ -1,7 +1,7 @@
 """The one worker under every launcher: tasks in, published shards and receipts out.
 
-Several threads each take a batch from reading to tar framing; the calling thread appends the results in
-order; a last thread publishes finished shards while the next task is already under way.
+Several threads each take a batch from reading to encoding; the calling thread and its helpers append the
+results in order; a last thread publishes finished shards while the next task is already under way.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from itertools import chain
 import numpy as np
 
 from augpipe.concurrency import StageClock, ThreadPool, ordered_map
-from augpipe.job.batches import BatchLimits, BatchMaker, FramedBatch
+from augpipe.job.batches import BatchLimits, BatchMaker, MadeBatch
 from augpipe.job.identity import require_same_versions
 from augpipe.job.spec import SplitJob, Task
 from augpipe.job.state import Receipt, State
@@ -93,7 +93,7 @@ class Worker:
             opened.drafts.append(ShardDraft(self._state.store, job.id, job.split_of(copy), copy.number, task.number))
         return opened
 
-    def _append(self, opened: _OpenTask, made: FramedBatch) -> None:
+    def _append(self, opened: _OpenTask, made: MadeBatch) -> None:
         opened.rejects += made.rejects
         opened.checksums.append(made.checksums)
         opened.digest += made.digest

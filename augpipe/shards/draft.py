@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +21,11 @@ SHARD_FILE = re.compile(
 
 
 class Samples(NamedTuple):
-    """Samples that are ready to be appended to a shard. All but `extensions` have a row for each."""
+    """Samples that are ready to be appended to a shard."""
 
-    extensions: tuple[str, ...]  # of the members, the image's first
     keys: Blobs
-    framed: Blobs  # the members with their tar headers
-    sizes: np.ndarray  # of each member's content
-    crcs: np.ndarray  # of the images
+    members: Mapping[str, Sequence[Blobs]]  # as `frame` takes them, the image first
+    sizes: np.ndarray
     labels: np.ndarray
     partner_labels: np.ndarray
 
@@ -35,13 +33,19 @@ class Samples(NamedTuple):
     def of(
         cls, keys: Blobs, members: Mapping[str, Sequence[Blobs]], labels: np.ndarray, partner_labels: np.ndarray
     ) -> "Samples":
-        """`members` is as `frame` takes it."""
-        crcs = np.concatenate([checksums(part) for part in next(iter(members.values()))])
-        return cls(tuple(members), keys, *frame(keys, members), crcs, labels, partner_labels)
+        sizes = np.column_stack([np.concatenate([part.sizes for part in parts]) for parts in members.values()])
+        return cls(keys, members, sizes, labels, partner_labels)
 
     def section(self, start: int, stop: int) -> "Samples":
-        columns = (column[start:stop] for column in self[3:])
-        return Samples(self.extensions, self.keys.section(start, stop), self.framed.section(start, stop), *columns)
+        members = {extension: list(_section(parts, start, stop)) for extension, parts in self.members.items()}
+        return Samples(self.keys.section(start, stop), members, *(column[start:stop] for column in self[2:]))
+
+
+def _section(parts: Sequence[Blobs], start: int, stop: int) -> Iterator[Blobs]:
+    for part in parts:
+        if stop > 0 and start < part.total:
+            yield part.section(max(start, 0), stop)
+        start, stop = start - part.total, stop - part.total
 
 
 class ShardDraft:
@@ -52,22 +56,24 @@ class ShardDraft:
         # The id is in the name because wids caches shards by their names alone.
         self._stem = f"{split}-{dataset_id}{f'-c{copy:02d}' if split.startswith(TRAIN) else ''}-{number:05d}"
         self._draft, self._digest, self._size = store.draft(f"{self._stem}.tar"), hashlib.sha256(), 0
-        self._parts: list[Samples] = []
+        self._parts: list[Samples] = []  # without their members' contents
+        self._crcs: list[np.ndarray] = []
 
     @property
     def empty(self) -> bool:
         return not self._parts
 
     def append(self, samples: Samples) -> None:
-        data, starts = samples.framed
-        self._write(data[starts[0] : starts[-1]].data)
-        self._parts.append(samples._replace(framed=_NO_BYTES))
+        """Framing them only now keeps the images in the processor's cache from their CRC to the file."""
+        self._crcs += map(checksums, next(iter(samples.members.values())))
+        self._write(frame(samples.keys, samples.members, samples.sizes).data)
+        self._parts.append(samples._replace(members=dict.fromkeys(samples.members, ())))
 
     def publish(self, sound: Collection[FileRecord] = ()) -> Shard:
         """It must have samples. Files that are already there and `sound` are left as they are."""
         self._write(END_OF_ARCHIVE)
-        sizes, crcs, labels, partner_labels = map(np.concatenate, zip(*(part[3:] for part in self._parts)))
-        offsets = content_offsets(sizes)
+        sizes, labels, partner_labels = map(np.concatenate, zip(*(part[2:] for part in self._parts)))
+        offsets, crcs = content_offsets(sizes), np.concatenate(self._crcs)
         indexes = {
             f"{self._stem}.idx": self._dali_index(offsets, sizes),
             f"tables/{self._stem}.npy": table_bytes(offsets[:, 0], sizes[:, 0], labels, crcs, partner_labels),
@@ -93,9 +99,6 @@ class ShardDraft:
     def _dali_index(self, offsets: np.ndarray, sizes: np.ndarray) -> bytes:
         keys = Blobs.join(part.keys for part in self._parts), np.arange(len(sizes))
         fields: list[Field] = []
-        for column, extension in enumerate(name.encode() for name in self._parts[0].extensions):
+        for column, extension in enumerate(name.encode() for name in self._parts[0].members):
             fields += [extension + b" ", offsets[:, column], b" ", sizes[:, column], b" ", keys, b"." + extension, b" "]
         return b"v1.2 %d\n" % len(sizes) + compose((len(sizes),), [*fields[:-1], b"\n"]).data.tobytes()
-
-
-_NO_BYTES = Blobs.of([])

@@ -44,22 +44,20 @@ def content_offsets(sizes: np.ndarray) -> np.ndarray:
     return offsets(HEADER_BYTES + padded(sizes.ravel()))[:-1].reshape(sizes.shape) + HEADER_BYTES
 
 
-def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]]) -> tuple[Blobs, np.ndarray]:
-    """Each sample's stretch of a tar, and the sizes of its members' contents.
+def frame(keys: Blobs, members: Mapping[str, Sequence[Blobs]], sizes: np.ndarray) -> np.ndarray:
+    """The stretch of a tar that holds these samples.
 
-    `members` maps each extension to every sample's content, in parts as the encoders leave them.
+    `members` maps each extension to every sample's content, in parts as the encoders leave them. `sizes` are the
+    contents', as (samples, members).
     """
-    sizes = np.column_stack([np.concatenate([part.sizes for part in parts]) for parts in members.values()])
     bounds = offsets(HEADER_BYTES + padded(sizes.ravel()))
-    headers = bounds[:-1].reshape(sizes.shape)
     data = recycled(bounds[-1])
-    for places, (extension, parts) in zip(headers.T.copy(), members.items()):
+    for headers, (extension, parts) in zip(bounds[:-1].reshape(sizes.shape).T.copy(), members.items()):
         suffix, first = np.frombuffer(bytearray(f".{extension}".encode()), np.uint8), 0
         for part in parts:
-            stop = first + part.total
-            _write_members(data, places[first:stop], *keys.section(first, stop), suffix, *part)
-            first = stop
-    return Blobs(data, bounds[:: len(members)].copy()), sizes
+            _write_members(data, headers[first:], keys.data, keys.starts[first:], suffix, *part)
+            first += part.total
+    return data
 
 
 @inlined
@@ -72,7 +70,7 @@ def _octal(out: Array, at: int, value: int, digits: int) -> None:
 def _write_members(
     out: Array, headers: Array, keys: Array, key_starts: Array, suffix: Array, contents: Array, starts: Array
 ) -> None:
-    for n in range(len(headers)):
+    for n in range(len(starts) - 1):
         at, key, size = headers[n], key_starts[n + 1] - key_starts[n], starts[n + 1] - starts[n]
         copy_bytes(out, at, _HEADER, 0, HEADER_BYTES)
         copy_bytes(out, at, keys, key_starts[n], key)

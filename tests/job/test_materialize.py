@@ -88,14 +88,13 @@ def test_default_shard_counts_suit_loaders():
 @given(st.lists(st.tuples(st.binary(max_size=1100), st.binary(max_size=3)), min_size=1, max_size=6))
 def test_tar_framing_equals_tarfiles(samples):
     keys = [f"c0_{n}" for n in range(len(samples))]
-    framed, _ = frame(
-        Blobs.of([key.encode() for key in keys]),
-        {"jpg": [Blobs.of([image]) for image, _ in samples], "cls": [Blobs.of([label for _, label in samples])]},
-    )
+    images, labels = zip(*samples)
+    parts = {"jpg": [Blobs.of([image]) for image in images], "cls": [Blobs.of(labels)]}
+    framed = frame(Blobs.of([key.encode() for key in keys]), parts, np.array([list(map(len, s)) for s in samples]))
     members = [
         (f"{key}.{ext}", data) for key, sample in zip(keys, samples) for ext, data in zip(("jpg", "cls"), sample)
     ]
-    ours, theirs = framed.data.tobytes() + END_OF_ARCHIVE, tar_bytes(members, format=tarfile.USTAR_FORMAT)
+    ours, theirs = framed.tobytes() + END_OF_ARCHIVE, tar_bytes(members, format=tarfile.USTAR_FORMAT)
     assert ours == theirs[: len(ours)] and not any(theirs[len(ours) :])
 
 
