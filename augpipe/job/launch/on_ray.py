@@ -30,6 +30,16 @@ class _Actors(NamedTuple):
     needs: dict[str, float]  # of each
 
 
+class _Checker:
+    """Holds a GPU to check it. It is an actor so that a long check cannot pass for a cluster with no room."""
+
+    def ping(self) -> None:
+        """Answers as soon as the process exists."""
+
+    def check(self, optional: bool) -> tuple[bool, str]:
+        return check_gpu(_OWN_GPU, optional)
+
+
 class RayLauncher:
     """Chooses one kind of device for the whole cluster, and runs tasks there. The driver touches no GPU."""
 
@@ -51,16 +61,16 @@ class RayLauncher:
             if optional:
                 return False
             raise AugpipeError("This Ray cluster has no GPU. Use --device cpu.")
-        check = self._ray.remote(num_gpus=1, num_cpus=0)(check_gpu).remote(_OWN_GPU, optional)
+        checker = self._ray.remote(num_gpus=1, num_cpus=0)(_Checker).remote()
         try:
-            cluster.wait_for_a_worker(self._ray, [check], {"num_gpus": 1})
-            usable, cause = self._ray.get(check)
-        except self._ray.exceptions.WorkerCrashedError:
+            cluster.wait_for_a_worker(self._ray, [checker.ping.remote()], {"num_gpus": 1})
+            usable, cause = self._ray.get(checker.check.remote(optional))
+        except self._ray.exceptions.RayActorError:
             usable, cause = False, "The process that checked one died."
             if not optional:
                 raise AugpipeError(f"The cluster's GPUs cannot be used. {cause}") from None
         finally:
-            self._ray.cancel(check)
+            self._ray.kill(checker)
         if not usable:
             log.warning("Using the CPUs, not the GPUs. %s", cause)
         return usable
