@@ -43,38 +43,42 @@ class ImageFormat:
 def _convert(pixels: Array, flips: Array, scale: Array, shift: Array, planar: bool, out: Array) -> None:
     count, height, width, channels = pixels.shape
     length = width * channels
-    rows, backwards = pixels.reshape(count, height, length), np.empty(length, np.uint8)
+    rows, channel = pixels.reshape(count, height, length), np.arange(length) % channels
+    scales, shifts, middle = scale[channel], shift[channel], (channel - channels // 2).astype(np.int8)
+    backwards, flipped = np.zeros(length + 4, np.uint8), np.empty(length, np.uint8)
     for n in range(count):
         for y in range(height):
             row = rows[n, y]
-            if flips[n]:  # Reversing bytes vectorises, unlike reversing pixels. It leaves red and blue swapped.
-                for i in range(length):
-                    backwards[i] = row[u64(length - 1 - i)]
-            # Each call has constants of its own, so that the compiler makes a vector loop for each.
-            if channels == 1:
-                _grey_row(backwards if flips[n] else row, scale[0], shift[0], out[n, y * width :])
-            elif planar and flips[n]:
-                _colour_row(backwards, 2, scale, shift, out[n, y * width :], 1, height * width)
-            elif planar:
-                _colour_row(row, 0, scale, shift, out[n, y * width :], 1, height * width)
-            elif flips[n]:
-                _colour_row(backwards, 2, scale, shift, out[n, y * length :], 3, 1)
+            if flips[n]:
+                _flip(row, middle, backwards, flipped)
+                row = flipped
+            if planar and channels == 3:
+                _to_planes(row, scale, shift, out[n, y * width :], height * width)
             else:
-                _colour_row(row, 0, scale, shift, out[n, y * length :], 3, 1)
+                target = out[n, y * length :]
+                for i in range(length):
+                    target[i] = f32(row[i]) * scales[i] - shifts[i]
 
 
 @inlined
-def _grey_row(row: Array, scale: float, shift: float, out: Array) -> None:
-    for x in range(len(row)):
-        out[x] = f32(row[x]) * scale - shift
+def _flip(row: Array, middle: Array, backwards: Array, flipped: Array) -> None:
+    """Reverses the bytes, then swaps red and blue back. Both loops vectorise, which reversing pixels does not.
+
+    `middle` is each byte's distance from the middle of its pixel: -1 for red, 1 for blue, and 0 for green or grey.
+    """
+    length = len(row)
+    for i in range(length):
+        backwards[i + 2] = row[u64(length - 1 - i)]
+    for i in range(length):
+        before, here, after = backwards[i], backwards[i + 2], backwards[i + 4]
+        flipped[i] = after if middle[i] < 0 else before if middle[i] > 0 else here
 
 
 @inlined
-def _colour_row(row: Array, red: int, scale: Array, shift: Array, out: Array, step: int, channel_step: int) -> None:
-    """`red` is that channel's place in a pixel of `row`. In `out`, pixels lie `step` apart."""
+def _to_planes(row: Array, scale: Array, shift: Array, out: Array, plane: int) -> None:
     (scale_r, scale_g, scale_b), (shift_r, shift_g, shift_b) = scale, shift
     for x in range(len(row) // 3):
-        r, g, b = f32(row[u64(3 * x + red)]), f32(row[u64(3 * x + 1)]), f32(row[u64(3 * x + 2 - red)])
-        out[u64(step * x)] = r * scale_r - shift_r
-        out[u64(step * x + channel_step)] = g * scale_g - shift_g
-        out[u64(step * x + 2 * channel_step)] = b * scale_b - shift_b
+        r, g, b = f32(row[u64(3 * x)]), f32(row[u64(3 * x + 1)]), f32(row[u64(3 * x + 2)])
+        out[x] = r * scale_r - shift_r
+        out[u64(x + plane)] = g * scale_g - shift_g
+        out[u64(x + 2 * plane)] = b * scale_b - shift_b

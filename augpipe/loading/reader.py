@@ -13,6 +13,7 @@ from augpipe.errors import UsageError
 from augpipe.gpu import choose_backend
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
+from augpipe.loading.buffers import Buffer, BufferPool
 from augpipe.loading.feeds import Labels, Load, Phase
 from augpipe.loading.opening import open_feed
 from augpipe.loading.threads import LoaderThreads
@@ -44,6 +45,7 @@ class _Running(NamedTuple):
     backend: Backend
     load: Load
     threads: LoaderThreads
+    buffers: BufferPool
 
 
 class PendingBatch:
@@ -120,15 +122,19 @@ class Reader:
             return [Phase(epoch, schedule.is_paired(epoch, epochs), turn)] * len(seen)
         return [Phase(epoch, schedule.is_paired(epoch * each_epoch + n, epochs * each_epoch), turn) for n in seen]
 
-    def start(self, processes: int = 1, device: str | None = None) -> _Running:
-        """Starts this process's threads, unless it has. So many `processes` of this rank share its cores."""
+    def start(self, processes: int = 1, device: str | None = None, buffer: type[Buffer] = Buffer) -> _Running:
+        """Starts this process's threads, unless it has. So many `processes` of this rank share its cores.
+
+        `device` overrides the option, and `buffer` is the kind of host memory that batches are loaded into.
+        """
         if not self._running or self._running.process != os.getpid():
             backend, wanted = choose_backend(device or self.options.device), self.options.threads
             if self.options.device == "auto" and not device:  # it decides the type of the arrays, so it is not silent
                 log.warning('device="auto" chose the %s.', backend.description)
             share = wanted or max(1, cores() // (processes * int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
             threads = (wanted or min(share, _MOST_CPU_THREADS)) if backend.name == "cpu" else backend.streams
-            self._running = _Running(os.getpid(), backend, self.feed.start(backend, share), LoaderThreads(threads))
+            load = self.feed.start(backend, share)
+            self._running = _Running(os.getpid(), backend, load, LoaderThreads(threads), BufferPool(buffer))
         return self._running
 
     def request(self, samples: np.ndarray, phase: Phase, urgent: bool = False) -> PendingBatch:
@@ -139,8 +145,9 @@ class Reader:
             each_thread = -(-len(samples) // running.threads.count) * pixel_bytes
             part_bytes = min(part_bytes, max(each_thread, _SMALLEST_PART_BYTES))
         parts = self.feed.parts(samples, phase, max(1, part_bytes // pixel_bytes))
+        memory = running.buffers if running.backend.name == "cpu" else running.backend.xp
         with running.backend.in_background():
-            images = running.backend.xp.empty((len(samples), *format.shape), format.dtype)
+            images = memory.empty((len(samples), *format.shape), format.dtype)
         return PendingBatch(running, samples, phase, parts, images)
 
     def batches_ahead(self, batch_size: int) -> int:

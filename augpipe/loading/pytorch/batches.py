@@ -9,6 +9,7 @@ from augpipe.errors import UsageError
 from augpipe.loading.epochs import RankShare
 from augpipe.loading.pytorch import callers
 from augpipe.loading.pytorch.base import EpochDataset, as_tensors
+from augpipe.loading.pytorch.sharing import SharedBuffer, WorkerBatch
 from augpipe.loading.reader import Batch
 from augpipe.options.stream import TorchOptions
 from augpipe.sources import Source
@@ -50,7 +51,7 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
 
     def _pass(self, identity: int) -> Iterator[Batch]:
         self._refuse_a_second_sharding()
-        (worker, workers), share, passes = self._start(), self._share(), self._passes
+        (worker, workers), share, passes = self._start(SharedBuffer), self._share(), self._passes
         if not workers and (loop := callers.lightning_loop()):
             self._follow_lightning(loop)
         current = passes.join(identity)
@@ -64,7 +65,8 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
             if number == last or not passes.is_peek(number - current.start + 1, workers):
                 passes.count(current)
             if number < len(share):
-                yield as_tensors(next(batches))
+                images, *rest = as_tensors(next(batches))
+                yield (images.as_subclass(WorkerBatch) if workers else images, *rest)
 
     def _place(self) -> tuple[int, int]:
         """The rank and world size."""
