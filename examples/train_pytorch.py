@@ -21,7 +21,6 @@ if distributed.is_initialized():
 optimizer = torch.optim.Adam(model.parameters(), 3e-3)
 
 for epoch in range(epochs):
-    dataset.set_epoch(epoch)
     total = 0.0
     for images, labels in dataset:
         loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))

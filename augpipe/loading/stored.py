@@ -30,7 +30,7 @@ class StoredFeed:
         if names := options.source_only():
             raise UsageError(f"{', '.join(names)}: only for streaming from a source, not from a stored dataset.")
         _require_one_target(datasets)
-        self.classes = list(dict.fromkeys(name for _, manifest in datasets for name in manifest.classes))
+        self.classes = list(dict.fromkeys(name for _, manifest in datasets for name in _names(manifest)))
         self._splits = [StoredSplit(*found, options, self.classes) for found in _having(options.split, datasets)]
         self.counts = np.concatenate([split.counts for split in self._splits])
         self.pairing = any(split.pairing for split in self._splits)
@@ -100,9 +100,14 @@ class StoredFeed:
         return load
 
 
+def _names(manifest: Manifest) -> list[str]:
+    """Of the classes, or of the numbers."""
+    return manifest.classes or manifest.options.get("target_names", [])
+
+
 def _require_one_target(datasets: list[tuple[Store, Manifest]]) -> None:
     def described(manifest: Manifest) -> str:
-        return f"number {manifest.classes}" if manifest.target == "number" else manifest.target
+        return f"number {_names(manifest)}" if manifest.target == "number" else manifest.target
 
     (first, expected), *others = ((store.location, described(manifest)) for store, manifest in datasets)
     for location, target in others:

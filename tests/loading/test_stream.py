@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 import augpipe
 from augpipe import AugpipeError, Loader, Policy, Schedule, UsageError
 from augpipe.dali.decoder import Decoder
+from augpipe.loading.buffers import BufferPool
 from augpipe.loading.order import batch_bounds, epoch_order
 from augpipe.options.stream import StreamOptions
 from augpipe.policy import Step
@@ -234,6 +235,15 @@ def test_details_of_a_dataset_that_the_first_release_wrote():
 def test_an_option_that_does_not_apply_is_an_error(plain, options, message):
     with pytest.raises(UsageError, match=message):
         Loader(plain, **options)
+
+
+def test_a_batchs_memory_is_reused_only_after_its_last_view_has_gone():
+    pool, shape = BufferPool(), ((1024, 1024), np.dtype(np.uint8))
+    row = np.from_dlpack(pool.empty(*shape)[0])
+    address = row.ctypes.data
+    assert pool.empty(*shape).ctypes.data != address
+    del row
+    assert pool.empty(*shape).ctypes.data == address
 
 
 def test_every_option_is_described():

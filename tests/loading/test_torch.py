@@ -1,11 +1,15 @@
 """The PyTorch datasets in plain loops."""
 
 import copy
+import json
+import multiprocessing
+import pickle
 from itertools import islice
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from loading.support import PHASES, copies_in, numbers
+from loading.support import COUNT, PHASES, copies_in, numbers, python
 
 import augpipe
 from augpipe import Schedule, UsageError
@@ -13,7 +17,9 @@ from augpipe import Schedule, UsageError
 torch = pytest.importorskip("torch")
 from torch.utils.data import DataLoader, DistributedSampler, Subset  # noqa: E402
 
-from augpipe.loading.pytorch import TorchDataset, TorchMapDataset  # noqa: E402
+from augpipe import TorchDataset, TorchMapDataset  # noqa: E402
+from augpipe.loading.pytorch.passes import Passes  # noqa: E402
+from augpipe.loading.pytorch.sharing import SharedBuffer, WorkerBatch  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
 WORKERS = {
@@ -88,6 +94,36 @@ def test_a_copy_of_a_dataset_counts_its_own_passes(paired):
     assert [copy_of(loader, paired) for loader in (other, other, dataset)] == [PHASES[1], PHASES[2], PHASES[1]]
 
 
+@pytest.mark.parametrize("workers", ["none", "persistent"])
+def test_memory_is_never_reused_while_any_view_of_it_is_held(plain, workers):
+    options = {"batch_size": 2, "size": 256, "mean": [0]}  # large enough to be pooled
+    expected = [images[:, 0, 0].copy() for images, _ in augpipe.stream(plain, 0, **options)]
+    dataset = TorchDataset(plain, **options)
+    loader = DataLoader(dataset, batch_size=None, **WORKERS[workers])
+    for keep_every in 1, 7:
+        dataset.set_epoch(0)
+        kept = {}
+        for number, (images, _) in enumerate(loader):
+            assert type(images) is torch.Tensor and np.array_equal(images[:, 0, 0], expected[number])
+            if number % keep_every == 0:
+                kept[number] = images[:, 0, 0].numpy()
+        assert all(np.array_equal(view, expected[number]) for number, view in kept.items())
+
+
+def test_a_workers_buffer_is_free_once_both_sides_have_let_go():
+    buffer = SharedBuffer(64)
+    batch = torch.from_dlpack(buffer.lend((4, 4), np.dtype(np.float32))).as_subclass(WorkerBatch).fill_(7)
+    whole, rows, turned = pickle.loads(ForkingPickler.dumps([batch, batch[2:], batch.t()]))
+    del batch
+    column = whole[:, 1]
+    del whole
+    assert not buffer.is_free() and column.tolist() == [7] * 4
+    del column
+    assert buffer.is_free()
+    buffer.lend((4, 4), np.dtype(np.float32))[:] = 0
+    assert (rows == 7).all() and (turned == 7).all()  # what a collate function derives from a batch is copied
+
+
 def test_a_sample_is_what_to_tensor_would_give(paired):
     images, labels, details = next(augpipe.stream(paired, 1, epochs=6, shuffle=False, details=True))
     dataset = TorchMapDataset(paired, epochs=6, details=True)
@@ -128,3 +164,38 @@ def test_gpu_batches_are_for_the_training_process(plain):
     assert numbers([(images.cpu(), labels) for images, labels in dataset]) == numbers(augpipe.stream(plain))
     with pytest.raises(UsageError, match="num_workers=0"):
         next(iter(DataLoader(dataset, batch_size=None, num_workers=1)))
+
+
+DDP = """
+import json, sys, torch, augpipe
+dataset, seen = augpipe.TorchDataset(sys.argv[1], batch_size=17, num_workers=2), []
+dataset.set_epoch(3)  # like the dataset itself, before there is a process group
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(192, 5))
+for images, labels in torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2):
+    torch.nn.functional.cross_entropy(model(images.flatten(1).float()), labels).backward()
+    seen.append(images[:, 0, 0, 0].tolist())
+json.dump(seen, open(f"{torch.distributed.get_rank()}.json", "w"))
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_ddp_takes_the_rank_when_the_pass_starts(plain, tmp_path):
+    (tmp_path / "ddp.py").write_text(DDP)
+    python("ddp.py", plain, processes=2, cwd=tmp_path)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert list(map(len, first)) == list(map(len, second)) == [17, 17, 9, 9]
+    assert [number for batch in first + second for number in batch][:COUNT] == numbers(augpipe.stream(plain, 3))
+
+
+def test_ranks_forked_from_one_parent_count_their_own_passes(paired, monkeypatch):
+    dataset, context = TorchDataset(paired, epochs=6, batch_size=5), multiprocessing.get_context("fork")
+    results = context.Queue()
+
+    def train(rank):
+        monkeypatch.setattr(Passes, "place", (rank, 2))
+        results.put([copy_of(dataset, paired) for _ in range(2)])
+
+    for rank in range(2):
+        context.Process(target=train, args=[rank], daemon=True).start()
+        assert results.get(timeout=60) == PHASES[:2]

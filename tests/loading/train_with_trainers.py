@@ -14,11 +14,11 @@ import lightning
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainingArguments
 
-from augpipe import UsageError
-from augpipe.loading.pytorch import TorchDataset, TorchMapDataset
+from augpipe import TorchDataset, TorchMapDataset, UsageError
 
 OUT, RANK, RANKS = sys.argv[1], int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 BATCH = 10 // RANKS  # six steps an epoch
@@ -50,6 +50,7 @@ class Network(torch.nn.Linear):
 class Module(lightning.LightningModule):
     def __init__(self, run, counts_steps):
         super().__init__()
+        self.lr = 0.1
         self.run, self.counts_steps, self.network = run, counts_steps, Network()
 
     def training_step(self, batch):
@@ -63,14 +64,18 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self):
         if self.counts_steps:  # as OneCycleLR needs; it starts the first pass before a checkpoint is applied
             assert self.trainer.estimated_stepping_batches == 36
-        return torch.optim.SGD(self.parameters(), 0.1)
+        return torch.optim.SGD(self.parameters(), self.lr)
 
 
-def fit(run, loader, resume=None, counts_steps=False, **settings):
+def fit(run, loader, resume=None, counts_steps=False, tune=False, **settings):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     settings |= {"enable_checkpointing": "callbacks" in settings, "strategy": "ddp" if RANKS > 1 else "auto"}
     trainer = lightning.Trainer(accelerator="cpu", devices=RANKS, max_epochs=6, **quiet, **settings)
-    trainer.fit(Module(run, counts_steps), loader, batches(), ckpt_path=resume and f"checkpoints/{resume}.ckpt")
+    module = Module(run, counts_steps)
+    if tune:
+        Tuner(trainer).lr_find(module, loader, num_training=14, update_attr=False, early_stop_threshold=None)
+        del runs[run]
+    trainer.fit(module, loader, batches(), ckpt_path=resume and f"checkpoints/{resume}.ckpt")
 
 
 def with_lightning():
@@ -80,7 +85,7 @@ def with_lightning():
     ]
     next(iter(early := batches()))  # built, and peeked at, before there is a process group
     fit("lightning", early, callbacks=saving)
-    fit("lightning workers", DataLoader(batches(), None, **PERSISTENT))
+    fit("lightning workers", DataLoader(batches(), None, **PERSISTENT), tune=True)
     fit("lightning samples", DataLoader(samples(), BATCH, shuffle=True, **PERSISTENT))
     fit("lightning short", DataLoader(batches(), None, num_workers=1), limit_train_batches=2)
     fit("lightning from 12", DataLoader(batches(), None, **PERSISTENT), "epoch=1", counts_steps=True)

@@ -35,8 +35,8 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
 
     def __len__(self) -> int:
         # Lightning asks just before it starts its first pass, which workers would begin without this process.
-        if loop := callers.lightning_loop(setting_up=True):
-            self._follow_lightning(loop)
+        if loop := callers.lightning_loop(before_first_pass=True):
+            self._passes.follow_lightning(loop)
         # Lightning subtracts what a resumed epoch has had by itself.
         return max(0, len(self._share()) - int(self._passes.row["start"]) * self._passes.set_by_user)
 
@@ -53,7 +53,7 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
         self._refuse_a_second_sharding()
         (worker, workers), share, passes = self._start(SharedBuffer), self._share(), self._passes
         if not workers and (loop := callers.lightning_loop()):
-            self._follow_lightning(loop)
+            self._passes.follow_lightning(loop)
         current = passes.join(identity)
         # A DataLoader asks its workers in turn, so the batches come in one order however many there are.
         numbers = range(current.start + worker, len(share), workers or 1)
@@ -77,12 +77,6 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
 
     def _share(self) -> RankShare:
         return RankShare(self._reader, self.options, *self._place())
-
-    def _follow_lightning(self, loop: Any) -> None:
-        self._passes.follow(callers.lightning_progress(loop))
-        limit = loop.trainer.limit_train_batches
-        if isinstance(limit, int) or limit < 1:  # its epochs may be as short as a peek
-            self._passes.row["peek"] = 0
 
     def _refuse_a_second_sharding(self) -> None:
         if self._place()[1] > 1 and (callers.accelerate_loader() is not None or callers.find("IterableDatasetShard.")):

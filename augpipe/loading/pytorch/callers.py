@@ -20,7 +20,6 @@ class Progress(NamedTuple):
 
     trainer: int  # its id: another trainer starts afresh
     epoch: int
-    batch: int = 0  # how many of the epoch's batches a resumed training has had
 
 
 def _frames() -> Iterator[FrameType]:
@@ -54,13 +53,17 @@ def accelerate_progress() -> Progress | None:
     return None if loader is None else Progress(id(loader), loader.iteration)
 
 
-def lightning_loop(setting_up: bool = False) -> Any:
+def lightning_loop(before_first_pass: bool = False) -> Any:
     """Lightning's fit loop, if it is what calls and not a validation inside it."""
-    loop = find("_FitLoop.setup_data" if setting_up else "_FitLoop.", "_EvaluationLoop.")
+    # Once it has started a pass, it asks for lengths through a CombinedLoader.
+    loop = find(
+        "_EvaluationLoop.", *(["_FitLoop.setup_data", "CombinedLoader."] if before_first_pass else ["_FitLoop."])
+    )
     return loop if hasattr(loop, "epoch_progress") else None
 
 
-def lightning_progress(loop: Any) -> Progress:
+def lightning_position(loop: Any) -> tuple[int, int]:
+    """The epoch that Lightning is about to train, and how many of its batches a resumed training has had."""
     # `estimated_stepping_batches` starts the first pass when the checkpoint has been read, but not yet applied.
     saved = loop.trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
     if saved:
@@ -69,7 +72,7 @@ def lightning_progress(loop: Any) -> Progress:
         epochs, batches = loop.epoch_progress.state_dict(), loop.epoch_loop.batch_progress.state_dict()
     epoch = epochs["current"]["processed"]
     if not (saved or loop.restarting) or epochs["current"]["started"] == epoch:
-        return Progress(id(loop), epoch)
+        return epoch, 0
     if batches["is_last_batch"]:
-        return Progress(id(loop), epoch + 1)
-    return Progress(id(loop), epoch, batches["current"]["processed"])
+        return epoch + 1, 0
+    return epoch, batches["current"]["processed"]

@@ -10,7 +10,7 @@ from torch import distributed
 from torch.utils.data import get_worker_info
 
 from augpipe.errors import UsageError
-from augpipe.loading.pytorch.callers import Progress
+from augpipe.loading.pytorch.callers import Progress, lightning_position
 
 _PEEK_BATCHES = 2  # a look at the data, or a trainer's sanity check
 _PREFETCH_FACTOR = 2  # DataLoader's default: how many batches it asks each worker for in advance
@@ -79,11 +79,18 @@ class Passes:
         rows["version"] += 1
         rows["epoch"], rows["start"], rows["counted"], rows["fetched"] = epoch, start, 0, 0
 
-    def follow(self, progress: Progress | None) -> None:
+    def follow(self, progress: Progress) -> None:
         """Takes a trainer's word, whenever that changes, unless the user sets the epoch."""
-        if progress and progress != self._followed and not self.set_by_user:
+        if progress != self._followed and not self.set_by_user:
             self._followed = progress
-            self.set_epoch(progress.epoch, progress.batch)
+            self.set_epoch(progress.epoch)
+
+    def follow_lightning(self, loop: Any) -> None:
+        if not self.set_by_user:
+            self.set_epoch(*lightning_position(loop))
+        limit = loop.trainer.limit_train_batches
+        if isinstance(limit, int) or limit < 1:  # its epochs may be as short as a peek
+            self.row["peek"] = 0
 
     def is_peek(self, asked: int, workers: int) -> bool:
         """Whether a pass can have asked for so many batches and still be a peek."""

@@ -70,7 +70,7 @@ class TorchMapDataset(EpochDataset, Dataset[dict[str, Any]]):
             self._passes.end_fetching(self._rank_samples)
         self._rank_samples = len(sampler) if isinstance(sampler, Sized) else self._reader.samples
         if loop := callers.lightning_loop():
-            self._passes.follow(callers.lightning_progress(loop))
+            self._passes.follow_lightning(loop)
         elif accelerate:
             self._passes.follow(accelerate)
         elif epoch := getattr(sampler, "epoch", 0):  # a DistributedSampler's, if anyone sets it
