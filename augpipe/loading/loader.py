@@ -1,14 +1,17 @@
 """`stream` and `Loader`: an epoch's batches, as arrays that any framework takes through DLPack."""
 
-from typing import Any
+from typing import Unpack
 
 from augpipe.errors import UsageError
 from augpipe.loading.epochs import Epoch, RankShare
 from augpipe.loading.reader import Reader
+from augpipe.options.keywords import StreamKeywords
+from augpipe.options.signatures import takes
 from augpipe.options.stream import StreamOptions
 from augpipe.sources import Source
 
 
+@takes(StreamOptions)
 class Loader:
     """A dataset opened once for many epochs.
 
@@ -16,7 +19,7 @@ class Loader:
     it may instead be any source of images, which is then augmented online.
     """
 
-    def __init__(self, source: Source, **options: Any) -> None:
+    def __init__(self, source: Source, **options: Unpack[StreamKeywords]) -> None:
         self.options = settings = StreamOptions.parse(options)
         self._reader = reader = Reader(source, settings)
         self._share = RankShare(reader, settings, settings.rank, settings.world_size)
@@ -44,7 +47,8 @@ class Loader:
         return self._share.epoch(epoch, range(settings.worker, len(self._share), settings.num_workers), start)
 
 
-def stream(source: Source, epoch: int = 0, *, start: int = 0, **options: Any) -> Epoch:
+@takes(StreamOptions)
+def stream(source: Source, epoch: int = 0, *, start: int = 0, **options: Unpack[StreamKeywords]) -> Epoch:
     """One epoch of (images, labels): uint8 NHWC and int64, unless the options say otherwise.
 
     The same as `Loader(source, **options).epoch(epoch, start)`.

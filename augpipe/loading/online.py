@@ -40,8 +40,8 @@ class OnlineFeed:
             raise UsageError(
                 "stored_copy: only for a stored dataset. From a source, epoch n gives what copy n would be."
             )
-        if not options.pairing and (names := options.given("partner", "patch", "schedule")):
-            raise UsageError(f"{', '.join(names)}: only with pairing=.")
+        if options.given("schedule") and not options.pairing:
+            raise UsageError("schedule applies only with pairing=.")
         unpacked = ExitStack()
         weakref.finalize(self, _close_in_owner, unpacked, os.getpid())
         dataset = unpacked.enter_context(temporary_dataset(source, ReadOptions.of(options)))

@@ -101,7 +101,8 @@ class Reader:
     """An opened dataset, and the threads that load from it. It can be pickled, and used after a fork."""
 
     def __init__(self, source: Source, options: SampleOptions) -> None:
-        self.options, self.feed, self._schedule = options, open_feed(source, options), options.phases
+        self.options, self._schedule = options, options.schedule.with_share(options.pairing)
+        self.feed = open_feed(source, options)
         if self.feed.pairing and options.epochs is None:
             raise UsageError(
                 "With SamplePairing, give epochs=, the training's length: its last epochs have to be plain."

@@ -1,21 +1,19 @@
 """Options of `stream`, `Loader` and the PyTorch datasets."""
 
-from dataclasses import replace
-from fractions import Fraction
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, model_validator
 
-from augpipe.options.base import PolicyOption, Size, Word, option
+from augpipe.options.base import Accepts, PolicyOption, Size, Word, option
 from augpipe.options.images import ImageOptions
 from augpipe.policy import Schedule
 from augpipe.policy.crops import Crop
 
-_LONGEST_CYCLE = 10  # epochs; a longer one would leave a short training with one kind only
-
 Split = Annotated[str, BeforeValidator(lambda name: "validation" if name == "val" else name)]
-Mean = Annotated[tuple[float, ...], Field(min_length=1, max_length=3)]
-Std = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1, max_length=3)]
+_OneOrEach = BeforeValidator(lambda value: (value,) if isinstance(value, int | float) else value)
+_Numbers = Accepts("float | Sequence[float]")
+Mean = Annotated[tuple[float, ...], Field(min_length=1, max_length=3), _OneOrEach, _Numbers]
+Std = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1, max_length=3), _OneOrEach, _Numbers]
 Layout = Literal["NHWC", "NCHW"]
 
 
@@ -51,18 +49,6 @@ class SampleOptions(ImageOptions):
     def training(self) -> bool:
         return self.split.startswith("train")
 
-    @property
-    def phases(self) -> Schedule:
-        """The schedule, with the cycle of paired and plain epochs that the `pairing` share asks for."""
-        schedule = self.schedule
-        if isinstance(self.pairing, bool) or self.pairing in (0, schedule.paired / (schedule.paired + schedule.plain)):
-            return schedule
-        if (schedule.paired, schedule.plain, schedule.unit) != (Schedule.paired, Schedule.plain, Schedule.unit):
-            raise ValueError(f"pairing={self.pairing} contradicts the schedule's own cycle. Give pairing=True.")
-        if not (share := Fraction(self.pairing).limit_denominator(_LONGEST_CYCLE)):
-            raise ValueError(f"pairing={self.pairing} rounds to no epoch in {_LONGEST_CYCLE}. Raise it.")
-        return replace(schedule, paired=share.numerator, plain=share.denominator - share.numerator)
-
     def source_only(self) -> list[str]:
         """The options given that mean nothing for a stored dataset."""
         names = ImageOptions.model_fields.keys() - _ALSO_FOR_STORED | {"max_rejects"}
@@ -73,10 +59,10 @@ class SampleOptions(ImageOptions):
         return [name for name in names if name in self.model_fields_set and getattr(self, name) is not None]
 
     @model_validator(mode="after")
-    def _pairing_is_a_share(self) -> Self:
+    def _pairing_is_consistent(self) -> Self:
         if not 0 <= self.pairing <= 1:
             raise ValueError(f"pairing is {self.pairing}. Give a share from 0 to 1, or True for 0.8.")
-        _ = self.phases
+        self.only_with(self.pairing or self.policy is None, "with pairing=", "partner", "patch")
         return self
 
 

@@ -50,7 +50,7 @@ def test_details_name_the_two_images_that_were_averaged(source):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"patch": 0.5}, "patch: only with pairing"),
+        ({"patch": 0.5}, "patch applies only with pairing"),
         ({"stored_copy": 0}, "only for a stored dataset"),
         ({"pairing": 0.5, "schedule": Schedule(paired=3, plain=1)}, "contradicts"),
         ({"pairing": 0.01}, "rounds to no epoch"),

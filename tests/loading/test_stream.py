@@ -145,7 +145,7 @@ def test_every_format_gives_pillows_pixels(uncropped, layout, floats, flip):
 
 @pytest.mark.gpu
 def test_the_gpu_gives_the_cpus_batches(paired):
-    options = {"epoch": 2, "epochs": 5, "flip": True, "mean": [0.5], "std": [0.2], "layout": "NCHW", "details": True}
+    options = {"epoch": 2, "epochs": 5, "flip": True, "mean": 0.5, "std": 0.2, "layout": "NCHW", "details": True}
     cpu, gpu = (next(augpipe.stream(paired, device=device, **options)) for device in ("cpu", "gpu"))
     images, labels, partner_labels = on_host([*gpu[:2], gpu[2]["partner_labels"]])
     assert np.allclose(images, cpu[0], atol=1e-5) and np.array_equal(labels, cpu[1])

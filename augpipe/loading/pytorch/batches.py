@@ -1,7 +1,7 @@
 """The iterable dataset, of whole batches."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Unpack
 
 from torch.utils.data import IterableDataset
 
@@ -11,10 +11,13 @@ from augpipe.loading.pytorch import callers
 from augpipe.loading.pytorch.base import EpochDataset, as_tensors
 from augpipe.loading.pytorch.sharing import SharedBuffer, WorkerBatch
 from augpipe.loading.reader import Batch
+from augpipe.options.keywords import TorchKeywords
+from augpipe.options.signatures import takes
 from augpipe.options.stream import TorchOptions
 from augpipe.sources import Source
 
 
+@takes(TorchOptions)
 class TorchDataset(EpochDataset, IterableDataset[Batch]):
     """Yields this rank's batches of tensors: iterate it directly, or through `DataLoader(dataset, batch_size=None)`.
 
@@ -23,7 +26,7 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
     Face Trainer, which batch and shard by themselves, use `TorchMapDataset`.
     """
 
-    def __init__(self, source: Source, **options: Any) -> None:
+    def __init__(self, source: Source, **options: Unpack[TorchKeywords]) -> None:
         self.options = TorchOptions.parse(options)
         super().__init__(source, self.options)
         self._share()

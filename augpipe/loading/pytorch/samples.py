@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -11,10 +11,13 @@ from augpipe.errors import UsageError
 from augpipe.loading.feeds import Phase
 from augpipe.loading.pytorch import callers
 from augpipe.loading.pytorch.base import EpochDataset, as_tensors
+from augpipe.options.keywords import TorchMapKeywords
+from augpipe.options.signatures import takes
 from augpipe.options.stream import BatchOptions, TorchMapOptions
 from augpipe.sources import Source
 
 
+@takes(TorchMapOptions)
 class TorchMapDataset(EpochDataset, Dataset[dict[str, Any]]):
     """Single samples, as `{"pixel_values": image, "labels": label}`, for a DataLoader to shuffle, shard and batch.
 
@@ -22,7 +25,7 @@ class TorchMapDataset(EpochDataset, Dataset[dict[str, Any]]):
     say otherwise. A DataLoader fetches each batch in one call, and each of its passes is the next epoch.
     """
 
-    def __init__(self, source: Source, **options: Any) -> None:
+    def __init__(self, source: Source, **options: Unpack[TorchMapKeywords]) -> None:
         if names := sorted(options.keys() & BatchOptions.model_fields.keys() - TorchMapOptions.model_fields.keys()):
             raise UsageError(f"{', '.join(names)}: with TorchMapDataset, that is for the DataLoader or the trainer.")
         self.options = TorchMapOptions.parse(options)

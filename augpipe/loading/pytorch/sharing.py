@@ -38,7 +38,7 @@ class SharedBuffer(Buffer):
 class WorkerBatch(torch.Tensor):
     """A tensor like any other, except that multiprocessing sends its buffer instead of a copy."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # as for Parameter: results are plain tensors
+    __torch_function__: Any = torch.nn.Parameter.__torch_function__  # so that results are plain tensors
 
 
 def _send(batch: WorkerBatch) -> Any:
