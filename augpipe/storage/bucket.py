@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from augpipe.errors import AugpipeError
-from augpipe.storage.remote import DOWNLOAD_LIMITS, RETRIES, Remote, entry_of
+from augpipe.storage.remote import DOWNLOAD_LIMITS, RETRIES, ForbiddenError, Remote, entry_of
 from augpipe.storage.runtime import obstore
 from augpipe.storage.store import Entry, Store
 
@@ -50,7 +50,7 @@ class Bucket(Remote):
     def _object(self, name: str, options: dict[str, Any] = DOWNLOAD_LIMITS) -> tuple[Any, str]:
         if _ODD_KEY.search(key := self._prefix + name):
             reason = "its name has a control character, or an empty, . or .. step"
-            raise PermissionError(errno.EACCES, reason, f"{self.location}/{name}")
+            raise ForbiddenError(errno.EACCES, reason, f"{self.location}/{name}")
         return self._client(options), key
 
     def entry(self, name: str) -> Entry | None:

@@ -45,6 +45,10 @@ _OBJECT_REFUSALS = {
 }
 
 
+class ForbiddenError(AugpipeError, PermissionError):
+    """One object cannot be had, though others may be."""
+
+
 class Remote(Store):
     """Objects that are fetched by name. Large ones are read through a cache of blocks."""
 
@@ -80,7 +84,7 @@ class Remote(Store):
             text = str(error)
             code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else ""
             if code in _OBJECT_REFUSALS and "has expired" not in text:
-                raise PermissionError(errno.EACCES, _OBJECT_REFUSALS[code], address) from None
+                raise ForbiddenError(errno.EACCES, _OBJECT_REFUSALS[code], address) from None
             cause = redact(re.split(r"\n\nDebug source|<", text)[0]).rstrip(": \ufeff")
             kind = _TimeoutError if re.search(r"kind: Timeout,|<Code>RequestTimeout<", text) else AugpipeError
             expired = ", expired" if "has expired" in text else ""

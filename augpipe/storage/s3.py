@@ -73,7 +73,9 @@ class S3Bucket(Bucket):
 
     def _list(self, prefix: str) -> Iterator[Any]:
         with self._boto_errors():
-            pages = self._route().client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
+            payer = {"RequestPayer": "requester"} if _is_on("AWS_REQUEST_PAYER") else {}
+            lister = self._route().client.get_paginator("list_objects_v2")
+            pages = lister.paginate(Bucket=self._bucket, Prefix=prefix, **payer)
             for item in (item for page in pages for item in page.get("Contents", ())):
                 if not item["Key"].endswith("/"):  # a console's mark for a folder
                     yield {"path": item["Key"], "size": item["Size"], "e_tag": item["ETag"]}

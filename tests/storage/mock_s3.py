@@ -66,6 +66,11 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(200, f"<DeleteResult>{deleted}</DeleteResult>".encode())
         if not key:
             return self.answer(200, self.listing({name: value for name, [value] in parse_qs(query).items()}))
+        if source := self.headers.get("x-amz-copy-source"):
+            if (data := server.objects.get(unquote(source).lstrip("/").partition("/")[2])) is None:
+                return self.refuse(404, "NoSuchKey")
+            server.objects[key] = data
+            return self.answer(200, f"<CopyObjectResult><ETag>{etag(data)}</ETag></CopyObjectResult>".encode())
         if self.command == "PUT":
             server.objects[key] = body
             return self.answer(200, ETag=etag(body))

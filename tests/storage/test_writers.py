@@ -2,11 +2,13 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from helpers import wait_for, write_tree
+from helpers import fingerprint, tar_bytes, wait_for, write_tree
 
+import augpipe
 from augpipe import AugpipeError
 from augpipe.storage import open_store, writers
 
@@ -69,3 +71,19 @@ def test_on_one_host_the_lock_tells(tmp_path):
         stack.enter_context(late.writing("rank-1"))
         assert not (drafts / killed).exists()
         draft.publish()
+
+
+def test_hosts_that_all_do_the_whole_job_at_once_leave_it_sound(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr(writers, "lock_scope", lambda _: f"host{threading.get_ident()}")
+    packed = tar_bytes({str(path.relative_to(photos)): path.read_bytes() for path in photos.rglob("*.jpg")}, "w:gz")
+    source = write_tree(tmp_path, {"photos.tgz": packed}) / "photos.tgz"
+
+    def job(out):
+        return augpipe.materialize(source, tmp_path / out, copies=2, size=32, shards=6).complete
+
+    job("alone")
+    with ThreadPoolExecutor(3) as hosts:
+        assert all(hosts.map(job, ["together"] * 3))
+    assert fingerprint(tmp_path / "together") == fingerprint(tmp_path / "alone")
+    assert not list(tmp_path.glob("together/.augpipe/drafts/*"))

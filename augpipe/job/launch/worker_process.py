@@ -23,8 +23,7 @@ class Assignment:
 
     jobs: Mapping[str, SplitJob]
     store: Store
-    writer: str = ""
-    batch_size: int | None = None
+    batch_size: int | None
 
     def worker(self, device: str, threads: int, clock: StageClock | None = None) -> Worker:
         return Worker(self.jobs, self.store, choose_backend(device), threads, self.batch_size, clock)
