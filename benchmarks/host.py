@@ -16,7 +16,6 @@ import signal
 import sys
 import tempfile
 import time
-from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,7 +41,6 @@ from augpipe.kernels.grid_backend import GridBackend
 
 SOURCES = {1: 8000, 8: 3000, 16: 2000}  # by copies, in a round of one task; a real job's tasks have about 11,000
 OPTIONS = {"size": 224, "shards": 1}
-WARM_UP_SOURCES = 1000
 ROOM = 2 << 30
 
 
@@ -88,7 +86,14 @@ class StubPipeline:
 @contextmanager
 def stubbed(gpu):
     """Makes device="gpu:0" the stub. The spot check does all its work, but any image of the right size passes."""
-    define = Decoder.define
+    define, share_out = Decoder.define, concurrency.ThreadPool.map
+
+    def in_callers_stage(pool, function, items):
+        if pool.size == 1 or not (current := getattr(concurrency._timing, "current", None)):
+            return share_out(pool, function, items)
+        clock, stage = current
+        return share_out(pool, clock(stage)(function), items)
+
     replacements = [
         (devices, "gpu_present", lambda: True),
         (devices, "gpu_count", lambda: 1),
@@ -97,6 +102,7 @@ def stubbed(gpu):
         (Decoder, "define", lambda self: StubPipeline(self._capacity) if self._on_gpu else define(self)),
         (spot_check, "STORED", Tolerance(0, 1)),
         (concurrency, "time", SimpleNamespace(perf_counter=time.thread_time)),  # so that stages count CPU time
+        (concurrency.ThreadPool, "map", in_callers_stage),
     ]
     with ExitStack() as stack:
         for replacement in replacements:
@@ -160,22 +166,28 @@ class Cost(NamedTuple):
 
 
 def measure(gpu, source, folder, copies, rounds):
-    meter, run, images, stages, gpu.launches = CpuMeter(), Worker.run, 0, Counter(), 0
+    """The median round, after one that loads the kernels. The GIL's share is from the samples of them all."""
+    meter, run, costs = CpuMeter(), Worker.run, []
 
     def metered(*args):
         with meter:
             return run(*args)
 
-    with stubbed(gpu), patch.object(Worker, "run", metered):
+    def job():
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        options = {"device": "gpu:0", "processes": 1, "encoder": "kernels", "copies": copies, **OPTIONS}
+        return augpipe.materialize(source, folder / "out", **options)
+
+    with stubbed(gpu):
+        job()
         for _ in range(rounds):
-            options = {"device": "gpu:0", "processes": 1, "encoder": "kernels", "copies": copies, **OPTIONS}
-            result = augpipe.materialize(source, folder / "out", **options)
-            images += result.images
-            stages.update(result.stages)
-            shutil.rmtree(folder / "out")
-    cpu = 1e6 * meter.seconds / images
-    by_stage = {stage: 1e6 * seconds / images for stage, seconds in stages.most_common()}
-    return Cost(cpu, cpu * meter.gil_share, by_stage, meter.ticks, gpu.launches / images)
+            meter.seconds = gpu.launches = 0
+            with patch.object(Worker, "run", metered):
+                result = job()
+            stages = {stage: 1e6 * seconds / result.images for stage, seconds in result.stages.items()}
+            costs.append(Cost(1e6 * meter.seconds / result.images, 0, stages, 0, gpu.launches / result.images))
+    median = sorted(costs, key=lambda cost: cost.cpu)[rounds // 2]
+    return median._replace(gil=median.cpu * meter.gil_share, ticks=meter.ticks)
 
 
 def typical_outputs(source):
@@ -203,11 +215,10 @@ def main():
     details, results = sys.stderr if args.json else sys.stdout, {}
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
-        few = repeat_photos(args.data, folder, WARM_UP_SOURCES)
-        files, encoding = typical_outputs(few)
+        files, encoding = typical_outputs(repeat_photos(args.data, folder, SOURCES[16]))
         size = np.mean([len(file) for file in files])
         print(f"simplejpeg takes {encoding:.0f} µs for an output on this core, of {size:,.0f} bytes.", file=details)
-        measure(gpu := StubGpu(files), few, folder, 1, 1)  # loads the kernels
+        gpu = StubGpu(files)
         for copies in args.copies:
             cost = measure(gpu, repeat_photos(args.data, folder, SOURCES[copies]), folder, copies, args.rounds)
             results[str(copies)] = {"cpu_us": round(cost.cpu, 1), "gil_us": round(cost.gil, 1)}

@@ -1,16 +1,14 @@
 """Images for the checks, made from a seed so that no file has to be shipped."""
 
 import io
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from augpipe.sources import Index, ReadOptions, find_source, open_dataset
-from augpipe.storage import open_store
+from augpipe.sources import Index, ReadOptions, open_dataset
+from augpipe.storage import Scratch
 
 
 def made_up_photo(seed: int, height: int, width: int) -> Image.Image:
@@ -30,11 +28,8 @@ def encoded(image: Image.Image, format: str = "JPEG", **settings: object) -> byt
 
 @contextmanager
 def indexed(files: dict[str, bytes]) -> Iterator[Index]:
-    """The files as a source, in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="augpipe-check-") as folder:
-        (images := Path(folder, "images")).mkdir()
+    """The files as a source."""
+    with Scratch() as store, Scratch() as cache:
         for name, content in files.items():
-            (images / name).write_bytes(content)
-        with (cache := open_store(Path(folder, "cache"))).writing("check"):
-            dataset = open_dataset(find_source(images), cache, ReadOptions())
-        yield dataset.train
+            store.write(name, content)
+        yield open_dataset((store, store.walk()), cache, ReadOptions()).train

@@ -26,7 +26,6 @@ def test_the_host_benchmark_prints_its_json_alone(data, monkeypatch, capsys):
     import host
 
     monkeypatch.setattr(host, "SOURCES", dict.fromkeys(host.SOURCES, 24))
-    monkeypatch.setattr(host, "WARM_UP_SOURCES", 24)
     monkeypatch.setattr(sys, "argv", ["host.py", str(data), "--json", "--rounds", "1"])
     host.main()
     printed, details = capsys.readouterr()
