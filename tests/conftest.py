@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-for _variable in [
-    name for name in os.environ if name.startswith(("SLURM_", "AWS_")) or name in ("RANK", "RAY_ADDRESS")
-]:
+_OF_LAUNCHERS = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "JOB_COMPLETION_INDEX", "RAY_ADDRESS"
+for _variable in [name for name in os.environ if name.startswith(("SLURM_", "AWS_")) or name in _OF_LAUNCHERS]:
     del os.environ[_variable]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # Ray stays on loopback
 
 import helpers  # noqa: E402
@@ -107,6 +107,7 @@ def data():
 def ray(tmp_path_factory, monkeypatch):
     """Without this file, a starting Ray asks the clouds' metadata addresses where it is, even with statistics off."""
     home = helpers.write_tree(tmp_path_factory.getbasetemp() / "home", {"ray_bootstrap_config.yaml": "{}"})
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))  # the kernels
     monkeypatch.setenv("HOME", str(home))
     return pytest.importorskip("ray")
 

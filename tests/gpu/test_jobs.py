@@ -6,14 +6,17 @@ import cupy
 import numpy as np
 import pytest
 from helpers import cli, decoded, difference, encoded, fingerprint, picture, read_samples, write_tree
+from nvidia.dali import Pipeline, fn
 
 import augpipe
 from augpipe.dali.decoder import Decoder
+from augpipe.dali.operators import augment
 from augpipe.gpu import choice
 from augpipe.gpu.comparison import DECODER
 from augpipe.gpu.spot_check import STORED
+from augpipe.policy import Policy, Step
 
-OPTIONS = {"size": 72, "copies": 3, "pairing": 0.67, "shards": 2, "policy": "randaugment", "threads": 4}
+OPTIONS = {"size": 72, "copies": 3, "pairing": 0.67, "shards": 2, "policy": "randaugment", "processes": 1}
 
 
 def both(source, folder, **options):
@@ -66,14 +69,15 @@ def test_jpegs_that_were_cut_down_to_their_crops_decode_as_on_the_cpu(tmp_path, 
         return real(self, given)
 
     monkeypatch.setattr(Decoder, "decode", noting)
-    pairs = both(write_tree(tmp_path / "in", files), tmp_path, size=64, copies=1, policy="none", format="png")
+    options = {"size": 64, "copies": 1, "policy": "none", "format": "png", "processes": 1}
+    pairs = both(write_tree(tmp_path / "in", files), tmp_path, **options)
     assert np.median(areas) < 0.8 * 150 * 203
     assert all(DECODER.allows(*pair) for pair in pairs)
 
 
 def test_frames_that_overflow_the_card_are_taken_in_pieces(standin, tmp_path):
     source = write_tree(tmp_path / "in", {f"a/{n}.jpg": encoded(picture(n % 2, 1080, 1920)) for n in range(8)})
-    options = {"size": 72, "copies": 2, "crop": "none", "shards": 1, "device": "gpu"}
+    options = {"size": 72, "copies": 2, "crop": "none", "shards": 1, "device": "gpu", "processes": 1}
     augpipe.materialize(source, tmp_path / "roomy", **options)
     # The budget was measured on an empty card, and now something else has taken nearly all of it.
     standin.devices[0].capacity = standin.devices[0].used.total() + (20 << 20)
@@ -133,6 +137,17 @@ def test_torch_dataset_gives_the_cpus_tensors(photos):
     for (images, labels), (on_gpu, gpus_labels) in zip(cpu, gpu, strict=True):
         assert torch.equal(labels, gpus_labels.cpu())
         assert difference(images.numpy(), on_gpu.cpu().numpy()).max() <= 4
+
+
+def test_the_operator_works_on_the_gpu_that_dali_chose(standin, monkeypatch):
+    """The stand-in has no GPU operators, so this calls the operator's function as DALI would."""
+    standin.visible, functions = 2, []
+    monkeypatch.setattr(fn, "python_function", lambda images, function, **_: functions.append(function))
+    with Pipeline(batch_size=1, num_threads=1):  # with no device_id, the current GPU is taken when it is built
+        augment(fn.external_source(name="images", device="gpu"), Policy(((Step("Invert"),),)))
+    cupy.cuda.runtime.setDevice(1)
+    (result,) = functions[0]([cupy.asarray(picture(0))])
+    assert np.array_equal(result.get(), 255 - picture(0)) and standin.contexts == {1}
 
 
 @pytest.mark.card("torch's CUDA")

@@ -7,7 +7,7 @@ from augpipe.gpu import spot_check
 from augpipe.kernels.cuda import CudaBackend
 from augpipe.policy import Policy, Step
 
-OPTIONS = {"size": 72, "copies": 2, "pairing": 0.5, "shards": 3, "device": "gpu", "threads": 2}
+OPTIONS = {"size": 72, "copies": 2, "pairing": 0.5, "shards": 3, "device": "gpu", "threads": 2, "processes": 1}
 
 
 @pytest.fixture
