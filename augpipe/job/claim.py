@@ -9,11 +9,11 @@ import numpy as np
 
 from augpipe.errors import AugpipeError
 from augpipe.job.checksums import Checksums
-from augpipe.job.identity import OtherJobError, new_record, require_same_versions, settle
+from augpipe.job.identity import new_record, require_same_versions, settle
 from augpipe.job.ranks import Share
 from augpipe.job.resume import remaining, require_same_input
 from augpipe.job.spec import SplitJob, Task
-from augpipe.job.state import Receipt, Record, State
+from augpipe.job.state import OtherJobError, Receipt, Record, State
 from augpipe.shards.draft import SHARD_FILE
 from augpipe.shards.manifest import TRAIN, FileRecord
 from augpipe.shards.overwrite import STAGING, discard, holds_output, require_empty
@@ -80,7 +80,9 @@ def record_to_join(out: Store, overwrite: bool) -> Record | None:
     state = State(out)
     if not overwrite:
         return state.record(TRAIN)
-    return State(out.inside(STAGING)).record(TRAIN) or (None if state.has_manifest() else state.record(TRAIN))
+    with suppress(OtherJobError):  # a damaged record is overwritten too
+        return State(out.inside(STAGING)).record(TRAIN) or (None if state.has_manifest() else state.record(TRAIN))
+    return None
 
 
 def take_up(

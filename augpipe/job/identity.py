@@ -5,18 +5,12 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from augpipe.errors import AugpipeError
 from augpipe.job.checksums import Checksums
 from augpipe.job.spec import SplitJob
-from augpipe.job.state import Record, rounds_of
+from augpipe.job.state import OR_ELSE, OtherJobError, Record, rounds_of
 from augpipe.shards.versions import installed_versions
 
 _COUNTS = "copies", "paired_copies"  # these may rise, and change no copy that exists
-OR_ELSE = "choose another output, or replace this one with --overwrite"
-
-
-class OtherJobError(AugpipeError):
-    """The output was begun from other inputs, options or versions."""
 
 
 def new_record(job: SplitJob, checksums: Checksums) -> Record:

@@ -8,10 +8,10 @@ from typing import Unpack
 
 from augpipe.errors import AugpipeError
 from augpipe.job.claim import record_to_join
-from augpipe.job.identity import OtherJobError
 from augpipe.job.ranks import find_share
 from augpipe.job.result import Result
 from augpipe.job.run import Run
+from augpipe.job.state import OtherJobError
 from augpipe.options import JobOptions
 from augpipe.options.keywords import JobKeywords
 from augpipe.options.signatures import takes

@@ -20,6 +20,7 @@ from augpipe.options import JobOptions
 from augpipe.progress import log, progress
 from augpipe.render.budget import Budget
 from augpipe.shards.manifest import LEAKS, TRAIN, Manifest
+from augpipe.shards.overwrite import STAGING, discard
 from augpipe.sources import Reject, Source
 from augpipe.storage import Scratch, Store
 from augpipe.text import byte_size
@@ -56,7 +57,7 @@ class Run:
             stack.callback(clear_cache, self._out)
             self._prepare(launcher.device, self._out)
             if self._claim.state.store is not self._out:
-                stack.enter_context(self._claim.state.store.writing())
+                stack.enter_context(self._claim.state.store.writing(str(self._share)))
             self._claim.save()
             if self._claim.new_bytes:
                 log.info("Writing about %s.", byte_size(self._claim.new_bytes))
@@ -130,7 +131,10 @@ class Run:
         self._budget.spend([reject for _, reject in finished.rejects()])
         if not self._leaks.complete:
             self._search_for_leaks(finished.receipts, thorough=True)
-        return finished.publish(self._out, self._leaks, self._claim.jobs)
+        manifest = finished.publish(self._out, self._leaks, self._claim.jobs)
+        if self._overwrite:
+            discard(self._out.inside(STAGING))
+        return manifest
 
     def _result(self) -> Result:
         leaked = self._leaks.summary(self._claim.jobs)

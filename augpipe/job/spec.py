@@ -129,7 +129,7 @@ class SplitJob:
         return TRAIN_PAIRED if copy.paired else self.name
 
     def output_bytes(self, pixels_on_host: bool) -> int:
-        """The memory that one output takes until it is written: encoded, with room for the encoder, and perhaps as pixels."""
+        """One output's memory until it is written: its file, the encoder's copy of that, and perhaps its pixels."""
         return 2 * self.sample_bytes + pixels_on_host * self.recipe.image_bytes
 
     def outputs(self, task: Task) -> int:

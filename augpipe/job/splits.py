@@ -47,6 +47,7 @@ def open_splits(sources: dict[str, Any], settings: JobOptions, cache: Store) -> 
     splits = {name: Split.of(dataset, name) for name in dataset.splits}
     for name in (name for name in sources if name != TRAIN):
         other = open_dataset(sources[name], cache, reading.for_held_out(dataset.train.classes))
+        other.announce()
         if len(other.splits) > 1 and name not in other.splits:
             raise UsageError(f"--{name} must be one split; {other.name} holds {', '.join(other.splits)}.")
         splits[name] = replace(Split.of(other, name if name in other.splits else TRAIN), split_from=f"--{name}")

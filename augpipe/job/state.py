@@ -19,6 +19,11 @@ from augpipe.sources import Reject
 from augpipe.storage import Store
 
 Record: TypeAlias = dict[str, Any]  # `identity.new_record` makes one
+OR_ELSE = "choose another output, or replace this one with --overwrite"
+
+
+class OtherJobError(AugpipeError):
+    """The output was begun from other inputs, options or versions."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class State:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValueError:
-            raise AugpipeError(f"{self.store.location}/{record_name(split)} is damaged. Use a new output.") from None
+            raise OtherJobError(f"{self.store.location}/{record_name(split)} is damaged: {OR_ELSE}.") from None
 
     def records(self) -> dict[str, Record]:
         return {split: record for split in SPLITS if (record := self.record(split))}

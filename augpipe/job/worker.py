@@ -4,6 +4,7 @@ Several threads each take a batch from reading to encoding; the calling thread a
 results in order; a last thread publishes finished shards while the next task is already under way.
 """
 
+import gc
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -68,6 +69,9 @@ class Worker:
     def run(self, todo: Todo, report: Report) -> None:
         publishing: Future[None] | None = None
         with ExitStack() as cleanup, ThreadPoolExecutor(1, "augpipe-publisher") as publisher:
+            if not gc.get_freeze_count():  # or each full collection would walk every imported module, holding the GIL
+                gc.freeze()
+                cleanup.callback(gc.unfreeze)
             batches = (batch for task in todo for batch in self._makers[task.split].batches(task))
             results = ordered_map(
                 lambda batch: self._makers[batch.task.split].make(batch), batches, self.batch_threads, self._pool

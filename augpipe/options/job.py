@@ -15,15 +15,17 @@ from augpipe.policy.schedule import PAPER_SHARE, paired_copies
 
 
 def _share_or_source(value: Any) -> Any:
-    """A number is a share, so a folder that is named like one is written with ./ before it."""
+    """A share may be typed as 0.2, 0,2 or 20%."""
     if isinstance(value, str) and (match := re.fullmatch(r"\s*(-?\d*[.,]?\d+)\s*(%?)\s*", value)):
         number = float(match[1].replace(",", ".")) / (100 if match[2] else 1)
-        value = value if number >= 1 and os.path.exists(value) else number
+        if os.path.exists(value) and number < 1:
+            raise ValueError(f"That is both a share and a path. Write {number:.0%} or ./{value}")
+        value = value if os.path.exists(value) else number
     if isinstance(value, Real):
         if not 0 < float(value) < 1:
             raise ValueError("A share lies between 0 and 1, as 0.2 or 20% do")
         return float(value)
-    return value
+    return None if isinstance(value, str | list | tuple) and not value else value
 
 
 def _pairing_share(value: Any) -> float:

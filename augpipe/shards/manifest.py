@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from augpipe.errors import AugpipeError
@@ -95,9 +95,9 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         """A line for each entry and each shard."""
-        document = {"format": 1 if self.target == "class" else 2, **asdict(self)}
-        shards = ",\n".join(f"  {json.dumps(shard)}" for shard in document.pop("shards"))
-        head = "".join(f" {json.dumps(key)}: {json.dumps(value)},\n" for key, value in document.items())
+        document = {"format": 1 if self.target == "class" else 2, **vars(self)}
+        shards = ",\n".join(f"  {json.dumps(shard, default=vars)}" for shard in document.pop("shards"))
+        head = "".join(f" {json.dumps(key)}: {json.dumps(value, default=vars)},\n" for key, value in document.items())
         return f'{{\n{head} "shards": [\n{shards}\n ]\n}}\n'.encode()
 
     @classmethod

@@ -55,7 +55,6 @@ def move_in(store: Store, manifest: Manifest, reports: Mapping[str, bytes], stat
     pool.map(store.delete, [name for name in _shard_files(store) if name not in wanted])
     for name, data in state.items():
         store.write(name, data)
-    discard(store.inside(STAGING))
     return manifest
 
 

@@ -10,6 +10,8 @@ import augpipe
 from augpipe import AugpipeError
 from augpipe.storage.folder import Folder, _FolderDraft
 
+TINY = {"policy": None, "shards": 1}
+
 
 @pytest.fixture
 def source(tmp_path):
@@ -38,6 +40,7 @@ def at_every_step(monkeypatch, start, out, run):
 
         return unless_killed
 
+    monkeypatch.setattr("os.fsync", lambda _: None)  # for speed: it matters only to a power cut
     for last in itertools.count():
         shutil.rmtree(out, ignore_errors=True)
         shutil.copytree(start, out)
@@ -89,11 +92,11 @@ def test_copies_are_not_added_to_an_unfinished_job_or_from_another_source(source
 
 def test_a_dataset_stays_sound_wherever_adding_copies_is_killed(source, tmp_path, monkeypatch):
     start, out, whole = (tmp_path / name for name in ("start", "out", "whole"))
-    augpipe.materialize(source, start, copies=1, shards=1)
-    augpipe.materialize(source, whole, copies=2, shards=1)
+    augpipe.materialize(source, start, copies=1, **TINY)
+    augpipe.materialize(source, whole, copies=2, **TINY)
 
     def grow():
-        augpipe.materialize(source, out, copies=2, shards=1)
+        augpipe.materialize(source, out, copies=2, **TINY)
 
     for _ in at_every_step(monkeypatch, start, out, grow):
         assert augpipe.verify(out).ok
@@ -123,7 +126,8 @@ def test_overwrite_takes_an_unfinished_job_or_a_copy_without_its_state(source, t
     augpipe.materialize(source, tmp_path / "begun", copies=2, seed=1, rank=0, world_size=2)
     augpipe.materialize(source, tmp_path / "bare", copies=2, seed=1, validation=0.5)
     shutil.rmtree(tmp_path / "bare/.augpipe")
-    for out in tmp_path / "begun", tmp_path / "bare", tmp_path / "new":
+    write_tree(shutil.copytree(tmp_path / "fresh", tmp_path / "damaged"), {".augpipe/train.json": "{"})
+    for out in (tmp_path / name for name in ("begun", "bare", "damaged", "new")):
         augpipe.materialize(source, out, copies=1, overwrite=True)
         assert fingerprint(out) == fingerprint(tmp_path / "fresh")
 
@@ -153,11 +157,11 @@ def test_the_old_dataset_stays_whole_if_the_new_job_fails_midway(source, tmp_pat
 
 def test_one_dataset_or_the_other_is_sound_wherever_overwriting_is_killed(source, tmp_path, monkeypatch):
     start, out, fresh = (tmp_path / name for name in ("start", "out", "fresh"))
-    augpipe.materialize(source, start, copies=1, shards=1, classes=list("012345"))
-    augpipe.materialize(source, fresh, copies=1, shards=1, seed=1)
+    augpipe.materialize(source, start, copies=1, **TINY, classes=list("012345"))
+    augpipe.materialize(source, fresh, copies=1, **TINY, seed=1)
 
     def overwrite():
-        augpipe.materialize(source, out, copies=1, shards=1, seed=1, overwrite=True)
+        augpipe.materialize(source, out, copies=1, **TINY, seed=1, overwrite=True)
 
     for _ in at_every_step(monkeypatch, start, out, overwrite):
         assert augpipe.verify(out).ok
