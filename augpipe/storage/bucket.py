@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
+from itertools import accumulate
 from typing import Any
 
 from augpipe.errors import AugpipeError
@@ -79,11 +80,20 @@ class Bucket(Remote):
         yield from entries
 
     def _list(self, prefix: str) -> Iterable[Any]:
-        """Without the empty objects by which consoles mark folders. obstore cuts off the slash that shows them."""
         try:
-            items = obstore().list(self._client(DOWNLOAD_LIMITS), prefix or None).collect()
+            return self._list_plain_keys(prefix)
         except obstore().exceptions.InvalidPathError as error:
             cause = str(error).partition("\n\nDebug source")[0]
             raise AugpipeError(f"{self.location} cannot be listed. Rename the object meant here: {cause}") from None
-        folders = {item["path"].rpartition("/")[0] for item in items} | {prefix.removesuffix("/")}
-        return (item for item in items if item["size"] or item["path"] not in folders)
+
+    def _list_plain_keys(self, prefix: str) -> list[Any]:
+        """Without the empty objects by which consoles mark folders. obstore cuts off the slash that shows them."""
+        items = obstore().list(self._client(DOWNLOAD_LIMITS), prefix or None).collect()
+        parents = {item["path"].rpartition("/")[0] for item in items}
+        folders = {prefix[:-1]}.union(*(accumulate(parent.split("/"), "{}/{}".format) for parent in parents))
+
+        def is_marker(key: str) -> bool:
+            """An empty folder's is told from an empty file by asking, unless it has an extension."""
+            return key in folders or ("." not in key.rpartition("/")[2] and not self.entry(key[len(self._prefix) :]))
+
+        return [item for item in items if item["size"] or not is_marker(item["path"])]

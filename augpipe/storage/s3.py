@@ -1,12 +1,12 @@
 """Buckets of S3, and of services that speak its protocol.
 
 boto3 decides the endpoint, the region and the credentials, so that augpipe goes where the user's other tools go. It
-also lists, since obstore gives up a whole listing at one odd key. obstore moves the bytes, without the GIL.
+also takes over a listing that obstore gives up at one odd key. obstore does the rest, faster and without the GIL.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -71,7 +71,13 @@ class S3Bucket(Bucket):
                     raise FileNotFoundError(key) from None
                 raise
 
-    def _list(self, prefix: str) -> Iterator[Any]:
+    def _list(self, prefix: str) -> Iterable[Any]:
+        if prefix:  # at the root, obstore would silently drop a key's leading slash
+            with suppress(obstore().exceptions.BaseError, PermissionError):
+                return self._list_plain_keys(prefix)
+        return self._list_any_keys(prefix)
+
+    def _list_any_keys(self, prefix: str) -> Iterator[Any]:
         with self._boto_errors():
             payer = {"RequestPayer": "requester"} if _is_on("AWS_REQUEST_PAYER") else {}
             lister = self._route().client.get_paginator("list_objects_v2")

@@ -78,16 +78,17 @@ def test_a_web_address_is_sent_as_it_was_given(s3):
 
 @pytest.mark.parametrize("scheme", ["s3", "gs"])
 def test_folder_markers_do_not_hide_that_an_output_is_in_use(gcs, photos, scheme):
-    gcs.objects |= {"out/": b"", "out/notes/": b"", "out/notes/README.md": b"mine"}
-    assert [entry.name for entry in open_store(f"{scheme}://b/out").walk()] == ["notes/README.md"]
+    gcs.objects |= {"out/": b"", "out/v1.0/": b"", "out/v1.0/x/README.md": b"mine", "out/empty/": b"", "out/z": b""}
+    assert [entry.name for entry in open_store(f"{scheme}://b/out").walk()] == ["v1.0/x/README.md", "z"]
     with pytest.raises(augpipe.AugpipeError, match="not empty"):
         augpipe.materialize(photos, f"{scheme}://b/out", copies=1)
-    assert len(gcs.objects) == 3
+    assert len(gcs.objects) == 5
 
 
 def test_a_forbidden_or_oddly_named_object_costs_one_sample(s3, tmp_path):
     odd = ["a//1.jpg", "a/line\nbreak.jpg", "b/forbidden.jpg", "b/frozen.jpg"]
     s3.objects |= {f"in/{name}": encoded(picture(0)) for name in ["a/1.jpg", "b/1.jpg", *odd]}
+    s3.objects["in/c/"] = b""
     s3.refusals = {"in/b/forbidden.jpg": ["AccessDenied"], "in/b/frozen.jpg": ["InvalidObjectState"]}
     assert augpipe.materialize("s3://b/in", tmp_path, copies=1, size=16).samples == 2
     rejects = map(json.loads, (tmp_path / "rejects.jsonl").read_text().splitlines())
