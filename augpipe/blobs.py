@@ -36,6 +36,10 @@ class Blobs(NamedTuple):
     def text(self, number: int) -> str:
         return self.at(number).tobytes().decode(errors="surrogateescape")
 
+    def texts(self) -> list[str]:
+        data = self.data.tobytes()
+        return [data[start:stop].decode(errors="surrogateescape") for start, stop in pairwise(self.starts.tolist())]
+
     def each(self) -> Iterator[np.ndarray]:
         bounds = self.starts.tolist()
         return (self.data[start:stop] for start, stop in pairwise(bounds))
@@ -48,7 +52,7 @@ class Blobs(NamedTuple):
 
     def take(self, numbers: np.ndarray) -> "Blobs":
         """The blobs with these numbers, in that order."""
-        sizes = self.sizes[numbers]
+        sizes = self.starts[numbers + 1] - self.starts[numbers]
         starts = offsets(sizes)
         return Blobs(self.data[np.repeat(self.starts[numbers] - starts[:-1], sizes) + np.arange(starts[-1])], starts)
 
@@ -65,6 +69,9 @@ class TextColumn:
     def append(self, text: str) -> None:
         self._data += text.encode(errors="surrogateescape")
         self._starts.append(len(self._data))
+
+    def append_empty(self, count: int) -> None:
+        self._starts.extend(array("q", [len(self._data)]) * count)
 
     def finish(self) -> Blobs:
         return Blobs(np.frombuffer(self._data, np.uint8), np.frombuffer(self._starts, np.int64))

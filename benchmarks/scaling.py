@@ -11,7 +11,8 @@ from harness import OURS, Row, main, repeat_photos, side_by_side
 from throughput import materialize
 
 import augpipe
-from augpipe.job.plan import Plan, default_shards
+from augpipe.job.plan import Plan
+from augpipe.shards.sizing import default_shards
 from augpipe.sources import ReadOptions, temporary_dataset
 from augpipe.sources.index import SPAN
 

@@ -1,61 +1,62 @@
-"""Opening a source: list it, and scan it unless an earlier run has."""
+"""Opening a source, in three steps that run one way: list its files, decide what each is, build the index."""
 
 import hashlib
+import io
 import json
 import os
+import shutil
 import tempfile
-import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from augpipe.blobs import Blobs
 from augpipe.errors import AugpipeError, UsageError
-from augpipe.options import SourceOptions
 from augpipe.progress import log, progress
-from augpipe.sources.catalog import Catalog
-from augpipe.sources.index import Index, Reject
-from augpipe.sources.labels import normal, parse_class_list
-from augpipe.sources.layout import TRAIN
-from augpipe.sources.scan import list_files, scan
-from augpipe.sources.splits import build_indexes
-from augpipe.storage import Location, Store, open_store
-from augpipe.storage.locate import Listing, find
-from augpipe.storage.store import OWN_FOLDER
-from augpipe.text import decode_text, read_text
-
-Source: TypeAlias = Location | Sequence[Location]
+from augpipe.sources import cache as saved
+from augpipe.sources.build import build_indexes
+from augpipe.sources.classes import normal, parse_class_list
+from augpipe.sources.deciding.decide import decide
+from augpipe.sources.index import Index
+from augpipe.sources.listing.inventory import Container, Document, Inventory, Step
+from augpipe.sources.listing.members import Kind, kind_of
+from augpipe.sources.listing.memory import add_memory, in_memory
+from augpipe.sources.listing.parquet import add_parquet
+from augpipe.sources.listing.scan import list_files, scan
+from augpipe.sources.listing.selection import Selection
+from augpipe.sources.listing.unpacking import Unpacker
+from augpipe.sources.names import TRAIN
+from augpipe.sources.request import ReadOptions
+from augpipe.storage import OWN_FOLDER, Entry, Listing, Location, Scratch, Store, find, locate_file
+from augpipe.text import read_text
 
 CACHE_FOLDER = f"{OWN_FOLDER}/cache"
-_COLUMNS = ("origins", "labels", "images", "captions", "metadata", "groups")
+_LAYOUT = 2  # of what is cached
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    labels: Location | None = None  # a table
-    label_field: str | None = None
-    classes: Location | Sequence[str] | None = None
-    optional: bool = False  # the table and the field may be the training split's alone
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    split_field: str | None = None
-    label_pattern: str | None = None
-    target: str = "class"
+class Indexable(Protocol):
+    """A dataset in memory, as PyTorch's are."""
 
-    @classmethod
-    def of(cls, options: SourceOptions) -> "ReadOptions":
-        return cls(**{name: getattr(options, name) for name in cls.__annotations__ if name != "optional"})
+    def __getitem__(self, index: Any, /) -> Any: ...
 
-    def for_held_out(self, training_classes: Sequence[str]) -> "ReadOptions":
-        return replace(self, classes=training_classes, optional=True)
+
+Source: TypeAlias = Location | Sequence[Location] | Indexable
+
+
+class InMemory(NamedTuple):
+    """A source that is the images themselves."""
+
+    data: Any
 
 
 @dataclass
 class Dataset:
+    """A source's splits, and how it was read."""
+
     name: str  # the last step of its path, which is all that outputs record
     splits: dict[str, Index]
     stamp: str  # changes when a file is touched
@@ -75,50 +76,43 @@ class Dataset:
             log.info("Skipped %s.", ", ".join(f"{count:,} {what}" for what, count in self.skipped.items()))
 
 
-def in_memory(source: object) -> bool:
-    """Whether a source is images and labels themselves, not the place where they are."""
-    items = source if isinstance(source, list | tuple) else [source]
-    return not all(isinstance(item, str | os.PathLike) for item in items)
+class _NoImagesError(AugpipeError):
+    """Nothing in the source, or nothing that the options leave of it, is an image."""
 
 
-def find_source(source: Source) -> Listing:
+class _GivenTable(NamedTuple):
+    """What --labels names."""
+
+    name: str  # its path in the source, if it is there
+    data: bytes | None  # None if it can only be inside one of the source's archives
+
+
+def find_source(source: Source) -> Listing | InMemory:
     """Checks that a source is there, for `open_dataset`."""
-    return find(source)
+    return InMemory(source) if in_memory(source) else find(source)  # type: ignore[arg-type]
 
 
-def open_dataset(listing: Listing, cache: Store, labelling: ReadOptions) -> Dataset:
+def open_dataset(listing: Listing | InMemory, cache: Store, options: ReadOptions) -> Dataset:
     """`cache` keeps the index and whatever had to be unpacked. It is never read as input."""
+    if isinstance(listing, InMemory):
+        return _open_memory(listing.data, cache, options)
     store, entries = listing
-    table, classes = _table(labelling.labels), _classes(labelling.classes)
-    with progress("Listing", None, "files") as advance:
-        members, stamp, junk = list_files(store, entries, cache.location, advance)
-    key = hashlib.sha256(
-        json.dumps([stamp, table, labelling.label_field, classes, labelling.optional]).encode()
-    ).hexdigest()[:24]
-    saved, spool, files = f"{CACHE_FOLDER}/{key}.npz", (cache, f"{CACHE_FOLDER}/{key}.spool"), members.names
-
-    if not (found := _load(cache, saved, store, files, spool)):
-        with cache.draft(spool[1]) as draft, progress("Indexing", None, "samples") as advance:
-            catalog = Catalog(store, files, draft.file, labelling.label_field, advance)
-            scan(catalog, members)
-            del members
-            if not len(catalog):
-                raise AugpipeError(f"No images found in {store.location}. See docs/sources.md for the layouts.")
-            found = (*build_indexes(catalog, spool, table, classes, labelling.optional), dict(catalog.skipped))
-            draft.publish()
-        _save(cache, saved, *found)
-    splits, notes, skipped = found
-    name = files.text(0) if files.total == 1 else store.location
-    return Dataset(name.rpartition("/")[2], splits, key, notes, dict(Counter(skipped) + Counter({"other files": junk})))
+    if not (options.held_out and (options.include or options.exclude)):
+        return _open_files(store, entries, cache, options)
+    entries = list(entries)
+    for narrowed in options, replace(options, include=()):
+        try:
+            return _open_files(store, entries, cache, narrowed)
+        except _NoImagesError:  # the globs were meant for the training source, perhaps to leave this very one out
+            pass
+    return _open_files(store, entries, cache, replace(options, include=(), exclude=()))
 
 
 @contextmanager
-def temporary_dataset(source: Source, labelling: ReadOptions) -> Iterator[Dataset]:
+def temporary_dataset(source: Source, options: ReadOptions) -> Iterator[Dataset]:
     """For commands that have no output folder to unpack into."""
-    with tempfile.TemporaryDirectory(prefix="augpipe-") as folder:
-        cache = open_store(folder)
-        with cache.writing("reader"):
-            dataset = open_dataset(find(source), cache, labelling)
+    with Scratch() as cache:
+        dataset = open_dataset(find_source(source), cache, options)
         dataset.announce()
         require_samples(dataset.train, dataset.name)
         yield dataset
@@ -129,53 +123,107 @@ def require_samples(index: Index, name: str) -> None:
         raise AugpipeError(f"{name} has no usable sample. {index.rejects[0].source}: {index.rejects[0].reason}.")
 
 
-def _table(location: Location | None) -> tuple[str, str] | None:
+def _open_files(store: Store, entries: Iterable[Entry], cache: Store, options: ReadOptions) -> Dataset:
+    table, classes = _given_table(options.labels, store.location), _classes(options.classes)
+    selection = Selection(options.include, options.exclude, store.location)
+    with progress("Listing", None, "files") as advance:
+        members, stamps, digest = list_files(store, entries, cache.location, selection, advance)
+    key, files = _key(digest, options, table, classes), members.names
+    name, spool = f"{CACHE_FOLDER}/{key}.npz", (cache, f"{CACHE_FOLDER}/{key}.spool")
+    if not (found := saved.load(name, store, files, stamps, spool)):
+        with cache.draft(spool[1]) as draft, progress("Indexing", None, "samples") as advance:
+            inventory = Inventory(Unpacker(store, files, stamps, draft.file), options, selection, advance)
+            scan(inventory, members)
+            del members
+            found = _decide_and_build(inventory, table, classes, spool)
+            draft.publish()
+        saved.save(cache, name, *found)
+    last_step = (files.text(0) if files.total == 1 else store.location).rpartition("/")[2]
+    return Dataset(last_step, found[0], key, **found[1])
+
+
+def _open_memory(source: Any, cache: Store, options: ReadOptions) -> Dataset:
+    """The spool is named for its content, which is known only once it is written."""
+    table, classes = _given_table(options.labels, ""), _classes(options.classes)
+    with tempfile.TemporaryFile() as file, progress("Indexing", None, "samples") as advance:
+        unpacker = Unpacker(cache, Blobs.of([b""]), np.zeros(1, np.int64), file)
+        inventory = Inventory(unpacker, options, Selection(options.include, options.exclude, ""), advance)
+        inventory.root = "the source"
+        add_memory(inventory, source, Container(0))
+        splits, facts = _decide_and_build(inventory, table, classes, (cache, ""))
+        file.seek(0)
+        content = hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        spool = cache, f"{CACHE_FOLDER}/{content}.spool"
+        if not cache.entry(spool[1]):
+            with cache.draft(spool[1]) as draft:
+                file.seek(0)
+                shutil.copyfileobj(file, draft.file, 1 << 20)
+                draft.publish()
+    splits = {split: replace(index, spool=spool, content=content) for split, index in splits.items()}
+    return Dataset("memory", splits, _key(content, options, table, classes), **facts)
+
+
+def _decide_and_build(
+    inventory: Inventory, table: _GivenTable | None, classes: list[str] | None, spool: tuple[Store, str]
+) -> saved.Saved:
+    if not len(inventory):
+        if not inventory.options.held_out:
+            inventory.selection.require_used()
+        raise _NoImagesError(f"No images found in {inventory.root}. See docs/sources.md for the layouts.")
+    decision = decide(inventory, table and _as_document(inventory, table), classes)
+    splits, notes = build_indexes(inventory, decision, spool, classes)
+    return splits, {
+        "notes": decision.notes + notes,
+        "skipped": dict(Counter(inventory.skipped) + decision.skipped),
+        "labels_from": decision.labels_from,
+        "splits_from": decision.splits_from,
+    }
+
+
+def _key(digest: str, options: ReadOptions, table: _GivenTable | None, classes: list[str] | None) -> str:
+    labels = table and (table.name, hashlib.sha256(table.data or b"").hexdigest())
+    settings = asdict(replace(options, labels=None, classes=None, target=None))
+    return hashlib.sha256(
+        json.dumps([_LAYOUT, digest, settings, options.target, labels, classes]).encode()
+    ).hexdigest()[:24]
+
+
+def _given_table(location: Location | None, root: str) -> _GivenTable | None:
     if location is None:
         return None
-    folder, name = os.path.split(location)
+    store, name = locate_file(location)
+    if kind_of(name) == Kind.UNREAD:
+        raise UsageError(f"--labels: augpipe does not read the format of {name}. Save it as CSV.")
+    path = f"{store.location}/{name}"
+    inside = path.removeprefix(f"{root}/") if root and path.startswith(f"{root}/") else None
     try:
-        return name, decode_text(open_store(folder or ".").read(name), name)
+        return _GivenTable(inside or name, store.read(name))
     except OSError as error:
+        if inside:
+            return _GivenTable(inside, None)
         raise UsageError(f"Cannot read the labels {name}: {error.strerror}.") from None
+
+
+def _as_document(inventory: Inventory, table: _GivenTable) -> Document:
+    name, data = table
+    for document in inventory.documents:
+        if document.name == name and (
+            data is None or name.endswith(".parquet") or inventory.unpacker.read(document.span) == data
+        ):
+            return document
+    if data is None:
+        raise UsageError(f"Cannot read the labels {name}: the source has no such table.")
+    inventory.unpacker.allowance.earn(len(data))
+    if kind_of(name) != Kind.PARQUET:
+        return Document(name, Kind.OUTSIDE, inventory.unpacker.spool(data))
+    before = len(inventory.documents)
+    add_parquet(inventory, io.BytesIO(data), Container(0, "", (Step(name, True),)))
+    if len(inventory.documents) == before:
+        raise UsageError(f"--labels: {name} holds images. Give it as the source.")
+    return inventory.documents.pop()._replace(kind=Kind.OUTSIDE)
 
 
 def _classes(given: Location | Sequence[str] | None) -> list[str] | None:
     if isinstance(given, str | os.PathLike):
         return parse_class_list(read_text(given), str(given))
     return None if given is None else [normal(str(name)) for name in given]
-
-
-def _save(cache: Store, name: str, splits: dict[str, Index], notes: list[str], skipped: dict[str, int]) -> None:
-    described = {split: (index.classes, index.rejects) for split, index in splits.items()}
-    arrays: dict[str, Any] = {"header": np.frombuffer(json.dumps([described, notes, skipped]).encode(), np.uint8)}
-    for split, index in splits.items():
-        arrays |= {f"{split}.{column}": getattr(index, column) for column in _COLUMNS}
-        arrays |= {f"{split}.{field}": getattr(index.members, field) for field in Blobs._fields}
-    with cache.draft(name) as draft:
-        np.savez(draft.file, **arrays)
-        draft.publish()
-
-
-def _load(
-    cache: Store, name: str, store: Store, files: Blobs, spool: tuple[Store, str]
-) -> tuple[dict[str, Index], list[str], dict[str, int]] | None:
-    if not (cache.entry(name) and cache.entry(spool[1])):
-        return None
-    try:
-        with cache.open(name) as file, np.load(file) as arrays:
-            described, notes, skipped = json.loads(arrays["header"].tobytes())
-            splits = {
-                split: Index(
-                    store,
-                    files,
-                    spool,
-                    members=Blobs(*(arrays[f"{split}.{field}"] for field in Blobs._fields)),
-                    classes=classes,
-                    rejects=[Reject(*reject) for reject in rejects],
-                    **{column: arrays[f"{split}.{column}"] for column in _COLUMNS},
-                )
-                for split, (classes, rejects) in described.items()
-            }
-    except (FileNotFoundError, zipfile.BadZipFile):  # a finishing rank has just cleared it
-        return None
-    return splits, notes, skipped

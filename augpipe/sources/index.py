@@ -8,24 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.blobs import Blobs, offsets
-from augpipe.errors import AugpipeError
-from augpipe.storage import Store
+from augpipe.storage import WHOLE, Store
 
 UNLABELLED = -1
 SPOOL = -1  # the file number of whatever had to be unpacked
-WHOLE = -1  # the offset of a sample that is a file of its own
 SPAN = np.dtype([("file", "<i4"), ("offset", "<i8"), ("size", "<i4")])
 SLACK = 16  # spare bytes after what is read, so that compiled loops may load whole words
 COLUMNS = ("origins", "labels", "images", "captions", "metadata", "groups", "targets")  # a row a sample, or none
 
 
 class Reject(NamedTuple):
+    """A sample that cannot be used."""
+
     source: str
     reason: str
 
 
 @dataclass
 class Index:
+    """The samples of one split: where their bytes lie, and their labels."""
+
     store: Store
     files: Blobs  # names in the store
     spool: tuple[Store, str]
@@ -43,6 +45,8 @@ class Index:
     # It has no rows where the target is "class" or the split is unlabelled.
     targets: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     target_names: list[str] = field(default_factory=list)  # of the numbers
+    stamps: np.ndarray | None = None  # of the files, when they were listed
+    content: str = ""  # a hash of the images, where they have no names to go by
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,38 +66,20 @@ class Index:
         return replace(self, members=self.members.take(samples), **columns)
 
     def read(self, spans: np.ndarray) -> tuple[Blobs, dict[int, str]]:
-        """The bytes of each span, and by position why some could not be read."""
+        """The bytes of each span, and by position why some could not be read.
+
+        Raises ChangedError if a file is no longer the one that was listed.
+        """
         starts = offsets(spans["size"])
         blobs = Blobs(np.empty(starts[-1] + SLACK, np.uint8), starts)
-        files, ranges, spooled, positions = [], [], [], []
-        for position, ((file, offset, size), buffer) in enumerate(zip(spans.tolist(), blobs.each())):
-            if not size:
-                continue
-            if file == SPOOL:
-                spooled.append((self.spool[1], offset, buffer))
-            elif offset == WHOLE:
-                files.append((self.files.text(file), buffer))
-                positions.append(position)
-            else:
-                ranges.append((self.files.text(file), offset, buffer))
-        try:
-            for store, requests in (self.store, ranges), (self.spool[0], spooled):
-                if requests:
-                    store.read_ranges(requests)
-            failures = self.store.read_files(files)
-            for error in failures.values():
-                if not isinstance(error, PermissionError):  # a lost mount must not pass for bad images
-                    raise error
-        except (EOFError, FileNotFoundError) as error:
-            name = getattr(error, "filename", None) or error
-            raise AugpipeError(f"{name} changed or went missing after the source was indexed.") from None
-        for failed in failures:
-            files[failed][1][:] = 0
-        return blobs, {positions[failed]: "permission denied" for failed in failures}
+        if (spooled := spans["file"] == SPOOL).any():
+            cache, name = self.spool
+            cache.read_spans(Blobs.of([name.encode()]), np.where(spooled, 0, -1), spans["offset"], blobs)
+        return blobs, self.store.read_spans(self.files, spans["file"], spans["offset"], blobs, self.stamps)
 
     def fingerprint(self) -> str:
         """Of names, sizes and labels: the same wherever the source is copied to."""
-        digest = hashlib.sha256(json.dumps([self.classes, self.rejects]).encode())
+        digest = hashlib.sha256(json.dumps([self.classes, self.rejects]).encode() + self.content.encode())
         used = np.zeros(self.files.total, bool)
         used[self.origins] = True
         digest.update(self.files.select(used).data.data)

@@ -192,11 +192,12 @@ def test_class_numbering(tmp_path, folders, labels):
 
 
 def test_classes_can_be_supplied_and_match_across_unicode_forms(tmp_path):
-    root = write_tree(tmp_path / "in", {unicodedata.normalize("NFD", "café/a.jpg"): A, "ant/b.jpg": B, "new/c.jpg": C})
+    root = write_tree(tmp_path / "in", {unicodedata.normalize("NFD", "café/a.jpg"): A, "ant/b.jpg": B})
     (tmp_path / "classes.txt").write_bytes("\ufeffzebra\r\ncafé \r\nant\r\n\r\n".encode())
     index = read(root, classes=tmp_path / "classes.txt")[1]
     assert (index.labels.tolist(), index.classes) == ([2, 1], ["zebra", "café", "ant"])
-    assert [reject.source for reject in index.rejects] == ["new/c.jpg"]
+    with pytest.raises(AugpipeError, match="--classes lacks 'new'"):
+        read(write_tree(root, {"new/c.jpg": C}), classes=tmp_path / "classes.txt")
 
 
 def test_a_nested_json_field_can_hold_the_label(tmp_path):
@@ -260,7 +261,7 @@ def test_refusals_name_the_cause(tmp_path, files, message):
 
 
 def test_an_archive_that_unpacks_to_far_more_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("augpipe.sources.catalog._UNPACK_ALLOWANCE", 1 << 20)
+    monkeypatch.setattr("augpipe.limits.UNPACKED_BYTES", 1 << 20)
     with pytest.raises(AugpipeError, match="200 times"):
         read(write_tree(tmp_path, {"s.tgz": tar_bytes({"0.jpg": bytes(40 << 20)}, "w:gz")}))
 
@@ -351,8 +352,8 @@ def test_arrays(tmp_path, form):
     [
         ({"images": PIXELS / 255}, "float64"),
         ({"images": PIXELS, "labels": [0, 1]}, "each of 4"),
-        ({"images": PIXELS, "labels": np.eye(4)}, "each of 4"),
-        ({"images": PIXELS, "y": [0, 1, 0, 1]}, "'labels'"),
+        ({"images": PIXELS, "labels": np.ones((4, 4))}, "exactly one class"),
+        ({"images": PIXELS, "kind": [0, 1, 0, 1]}, "--label-field kind"),
         ({"images": PIXELS, "labels": np.array([0, 1, 0, None])}, "[Oo]bject"),
     ],
 )

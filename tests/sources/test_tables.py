@@ -1,7 +1,7 @@
 import pytest
 from helpers import encoded, picture, write_tree
 
-from augpipe import UsageError
+from augpipe import AugpipeError, UsageError
 from augpipe.sources import ReadOptions, temporary_dataset
 
 IMAGES = {f"train/{name}": encoded(picture(0, 8, 8)) for name in ("007.jpg", "cat.0.jpg", "x y.PNG")}
@@ -46,14 +46,15 @@ def test_tables_as_people_save_them(tmp_path, table):
         (CLEAN.replace("y,dog", "y,Dog"), "'dog'.*line 3.*'Dog'.*line 4"),
         (CLEAN.replace("y,dog", "y,dog."), "one class"),
         ("id,label\n007,\ncat.0,\n", "no column with labels"),
-        ("id,age,kind\n007,1,a\ncat.0,2,b\n", "--label-field.*age, kind"),
+        ("id,age,kind\n007,1,a\ncat.0,2,b\n", "(?s)--label-field age.*--label-field kind"),
         (CLEAN.replace("0,dog", "0,dog, big"), "line 3: more cells"),
         (CLEAN.replace("0,dog", '0,"dog'), "quote"),
     ],
 )
 def test_ambiguous_tables_name_the_cause(tmp_path, table, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(AugpipeError, match=message) as refusal:
         labels(tmp_path, table)
+    assert not isinstance(refusal.value, UsageError)
 
 
 def test_an_image_with_no_label_or_two_is_rejected(tmp_path):

@@ -4,42 +4,41 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from augpipe import limits
 from augpipe.errors import UsageError
 from augpipe.text import readable
-
-LABEL_FIELDS = ("label", "labels", "cls", "class", "class_name", "class_id", "category", "target")
-CAPTION_FIELDS = ("caption", "text")
 
 _INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\0\u200b\ufeff")
 _INTEGER = re.compile(r"(\d{1,18})(\.0*)?", re.ASCII)
 
 
 class Label(NamedTuple):
+    """A class as a source spells it."""
+
     text: str
     is_number: bool = False  # the source stores class numbers, so they are never renumbered
     names: tuple[str, ...] = ()  # what the source calls those numbers
 
+    @property
+    def name(self) -> str:
+        """Equal for two labels of one class: 007, 7 and 7.0, or a number and what the source calls it."""
+        if (number := as_integer(self.text)) is None:
+            return self.text
+        return self.names[number] if number < len(self.names) else str(number)
+
 
 def normal(text: str) -> str:
     """Without differences that nobody can see: macOS stores accents apart, and pasted text has odd spaces."""
+    if text.isascii() and "\0" not in text:
+        return text.strip()
     return unicodedata.normalize("NFC", readable(text)).translate(_INVISIBLE).strip()
 
 
 def likeness(label: str) -> str:
     """Equal for labels that are probably one class, typed twice."""
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".,;")
-
-
-def stored_label(value: Any, names: tuple[str, ...] = ()) -> Label | None:
-    """From a `.cls` member, a JSON field or a column. Negative numbers mean no label."""
-    text = "" if value is None or value != value else normal(str(int(value) if isinstance(value, bool) else value))
-    if not text or re.fullmatch(r"-\d+(\.0*)?", text):
-        return None
-    number = as_integer(text)
-    return Label(text) if number is None else Label(str(number), True, names)
 
 
 def as_integer(text: str) -> int | None:
