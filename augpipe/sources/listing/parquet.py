@@ -27,7 +27,7 @@ from augpipe.sources.tables import (
     named_titles,
 )
 
-_BATCH_BYTES = 128 << 20
+_BATCH_BYTES = 32 << 20
 _NUMERIC = re.compile(r"bool|u?int\d+|float|double")
 _MASK = re.compile(r"mask|seg|annotation|label|trimap|^gt")
 
