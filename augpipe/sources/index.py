@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.blobs import Blobs, offsets
+from augpipe.buffers import recycled
 from augpipe.storage import WHOLE, Store
 
 UNLABELLED = -1
@@ -71,7 +72,7 @@ class Index:
         Raises ChangedError if a file is no longer the one that was listed.
         """
         starts = offsets(spans["size"])
-        blobs = Blobs(np.empty(starts[-1] + SLACK, np.uint8), starts)
+        blobs = Blobs(recycled(starts[-1] + SLACK), starts)
         if (spooled := spans["file"] == SPOOL).any():
             cache, name = self.spool
             cache.read_spans(Blobs.of([name.encode()]), np.where(spooled, 0, -1), spans["offset"], blobs)
