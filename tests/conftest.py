@@ -77,16 +77,12 @@ def standin(monkeypatch, host_cuda, request):
     monkeypatch.setenv("STANDIN_GPUS", "1")  # for processes that the test starts
     monkeypatch.setattr(devices, "_gpu", cache(devices._gpu.__wrapped__))
     monkeypatch.setattr(choice, "_passed", {"GPU 0 (stand-in)"})  # spares most tests the start-up check
+    monkeypatch.setattr(choice, "_failed", {})
     allocator = cupy.cuda.get_allocator()
     standin.machine.reset()
     standin.install(monkeypatch.setattr)
     yield standin.machine
     cupy.cuda.set_allocator(allocator)
-
-
-@pytest.fixture
-def pretend_gpu(standin):
-    return standin
 
 
 @pytest.fixture(scope="session")

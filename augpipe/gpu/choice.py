@@ -8,6 +8,7 @@ from augpipe.kernels.devices import CPU, GpuError, backend_for
 from augpipe.progress import log
 
 _passed: set[str] = set()  # the descriptions of this process's checked GPUs
+_failed: dict[str, str] = {}  # so that "auto" does not repeat a failed check for every epoch's stream
 _checking = threading.Lock()
 
 
@@ -20,12 +21,22 @@ def choose_backend(device: str) -> Backend:
         backend = backend_for(device)
         with _checking:
             if backend.device_id is not None and backend.description not in _passed:
-                log.info("Checking %s against the CPU.", backend.description)
-                check_device(backend)
-                _passed.add(backend.description)
+                _check(backend, again=device != "auto")
         return backend
     except GpuError as error:
         if device != "auto":
             raise GpuError(f"{error} To go without the GPU, use --device cpu.") from error
         log.warning("Using the CPU, not the GPU. %s", error)
         return CPU
+
+
+def _check(backend: Backend, again: bool) -> None:
+    if again or backend.description not in _failed:
+        log.info("Checking %s against the CPU.", backend.description)
+        try:
+            check_device(backend)
+            _passed.add(backend.description)
+            return
+        except GpuError as error:
+            _failed[backend.description] = str(error)
+    raise GpuError(_failed[backend.description])

@@ -5,7 +5,9 @@ otherwise and it fuses multiply and add; Solarize or Equalize can then turn one 
 repeated on the CPU from the GPU's own input to that step, where nothing amplifies the difference.
 """
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -31,7 +33,9 @@ class Tolerance(NamedTuple):
         return ours.shape == theirs.shape and (_distance(ours, theirs) > self.levels).mean() <= self.share
 
     def require(self, step: str, ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> None:
-        for a, b in zip(ours, theirs, strict=True):
+        if len(ours) != len(theirs):
+            raise MismatchError(f"{step} gives {len(ours)} images, and the CPU's {len(theirs)}")
+        for a, b in zip(ours, theirs):
             if not self.allows(a, b):
                 by = f"up to {_distance(a, b).max()} levels" if a.shape == b.shape else "its size"
                 raise MismatchError(f"{step} differs from the CPU's by {by}")
@@ -57,17 +61,21 @@ class Selection(NamedTuple):
         return np.concatenate(done.outputs)
 
 
-def render_compared(
-    renderer_on: Callable[[Backend], Renderer], gpu: Backend, *selections: Selection
-) -> list[np.ndarray]:
-    """The GPU's pixels for each selection. Raises MismatchError if any step on the way to them is wrong."""
-    theirs, ours = _Recorded(CPU), Compared(gpu)
-    for backend in theirs, ours:
-        renderer = renderer_on(cast(Backend, backend))
-        results = [selection.render(renderer) for selection in selections]
-    DECODER.require("decoding", ours.decoded, theirs.decoded)
-    CROPS.require("what is cropped", ours.crops, theirs.crops)
-    return results
+class Comparison:
+    """Renders on a GPU, and compares every step with the CPU's. One thread at a time gets to use it."""
+
+    def __init__(self, renderer_on: Callable[[Backend], Renderer], gpu: Backend) -> None:
+        self._ours, self._theirs, self._lock = Compared(gpu), _Recorded(CPU), threading.Lock()
+        self._on_gpu, self._on_cpu = (renderer_on(cast(Backend, each)) for each in (self._ours, self._theirs))
+
+    def render(self, selection: Selection) -> np.ndarray:
+        """The GPU's pixels. Raises MismatchError if any step on the way to them is wrong."""
+        with self._lock:
+            selection.render(self._on_cpu)
+            pixels = selection.render(self._on_gpu)
+            DECODER.require("decoding", self._ours.decoded, self._theirs.decoded)
+            CROPS.require("what is cropped", self._ours.crops, self._theirs.crops)
+        return pixels
 
 
 class _Recorded:
@@ -83,6 +91,10 @@ class _Recorded:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
+
+    def in_background(self) -> AbstractContextManager[None]:
+        self.decoded, self.crops = [], []  # each attempt at rendering starts here
+        return self._backend.in_background()
 
     def at_addresses(self, layout: np.ndarray, owner: object) -> Images:
         images = self._backend.at_addresses(layout, owner)

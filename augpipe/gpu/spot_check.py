@@ -1,7 +1,7 @@
 """The check during a job: a few of each task's images are made again on the CPU before its shards are published."""
 
 import io
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from PIL import Image
@@ -9,7 +9,7 @@ from PIL import Image
 from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.encoding import Encoding
 from augpipe.concurrency import ThreadPool
-from augpipe.gpu.comparison import MismatchError, Selection, Tolerance, render_compared
+from augpipe.gpu.comparison import Comparison, MismatchError, Selection, Tolerance
 from augpipe.gpu.startup_check import REPORT_IT
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU, GpuError
@@ -27,10 +27,12 @@ class SpotCheck:
 
     def __init__(self, renderer: Renderer, encoding: Encoding) -> None:
         self._renderer, self._encoding = renderer, encoding
-        self._on_cpu: Renderer | None = None
+        # Made when first needed and then kept, since a GPU's pipeline takes seconds to build.
+        self._on_cpu = cache(partial(_like, renderer, device=CPU))
+        self._comparison = cache(lambda pairing: Comparison(partial(_like, renderer, pairing), renderer.backend))
 
     def verify(
-        self, samples: np.ndarray, windows: np.ndarray, copies: list[Copy], kept: np.ndarray, files: Blobs | list[Blobs]
+        self, samples: np.ndarray, windows: np.ndarray, copies: list[Copy], kept: np.ndarray, files: list[Blobs]
     ) -> None:
         """Raises GpuError unless some of `files` are right. They are of a batch's `kept` samples, copy after copy."""
         gpu = self._renderer.backend
@@ -39,16 +41,15 @@ class SpotCheck:
         random = np.random.default_rng([samples[0], samples[-1]])
         copy, chosen = random.integers(len(copies)), np.sort(random.permutation(len(kept))[:SAMPLES_A_TASK])
         selection = Selection(samples[kept], windows[kept], copies, chosen)
-        renderer_on = partial(self._renderer_on, pairing=any(each.paired for each in copies))
+        pairing = any(each.paired for each in copies)
         try:
             with self._renderer.clock("spot check"):
                 stored = [_decoded(_file_at(files, number)) for number in copy * len(kept) + chosen]
-                self._on_cpu = self._on_cpu or renderer_on(CPU)
-                expected = selection._replace(copies=[copies[copy]]).render(self._on_cpu)
+                expected = selection._replace(copies=[copies[copy]]).render(self._on_cpu(pairing))
                 if not all(map(STORED.allows, stored, self._as_stored(expected))):
                     # Ops can amplify a sound GPU's rounding. If that is all, every step will pass and give these files
                     # again. It takes all the copies for the JPEGs to be cut as they were the first time.
-                    (pixels,) = render_compared(renderer_on, gpu, selection)
+                    pixels = self._comparison(pairing).render(selection)
                     STORED.require("an encoded image", stored, self._as_stored(np.split(pixels, len(copies))[copy]))
         except MismatchError as error:
             raise GpuError(
@@ -56,16 +57,15 @@ class SpotCheck:
                 f"earlier ones only a few images were checked. Start over on another GPU or the CPU. {REPORT_IT}"
             ) from None
 
-    def _renderer_on(self, backend: Backend, pairing: bool) -> Renderer:
-        like = self._renderer
-        return Renderer(like.index, like.recipe, backend, _MOST_SOURCES, pairing, originals=like.originals)
-
     def _as_stored(self, pixels: np.ndarray) -> list[np.ndarray]:
         return [_decoded(file) for file in Blobs.join(self._encoding.encode(pixels, CPU, ThreadPool())).each()]
 
 
-def _file_at(files: Blobs | list[Blobs], number: int) -> np.ndarray:
-    parts = [files] if isinstance(files, Blobs) else files
+def _like(renderer: Renderer, pairing: bool, device: Backend) -> Renderer:
+    return Renderer(renderer.index, renderer.recipe, device, _MOST_SOURCES, pairing, originals=renderer.originals)
+
+
+def _file_at(parts: list[Blobs], number: int) -> np.ndarray:
     firsts = offsets(np.array([part.total for part in parts]))
     part = np.searchsorted(firsts, number, "right") - 1
     return parts[part].at(number - firsts[part])

@@ -9,7 +9,7 @@ from augpipe.blobs import Blobs
 from augpipe.codecs.encoding import Encoding
 from augpipe.codecs.srgb import colour_table, to_srgb
 from augpipe.concurrency import ThreadPool
-from augpipe.gpu.comparison import EXACT, Compared, MismatchError, Selection, render_compared
+from augpipe.gpu.comparison import EXACT, Compared, Comparison, MismatchError, Selection
 from augpipe.gpu.decoder_in_use import ON_HOST, decoder_in_use
 from augpipe.gpu.made_up import encoded, indexed, made_up_photo
 from augpipe.kernels.backend import Backend
@@ -70,10 +70,11 @@ def _compare_rendering(backend: Backend) -> np.ndarray:
     }
     recipe, samples = Recipe(every_op(), _SIZE, "random", flip=True, patch=0.8), np.arange(len(files))
     copies = [Copy(number, number % 4 == 3) for number in range(_DRAWS_AN_OP * len(OPS) // len(files))]
-    # A single copy leaves part of each JPEG unseen, so that it is cut before it is decoded.
-    selections = [Selection(samples, samples * 0, some) for some in (copies, copies[:1])]
     with indexed(files) as index:
-        return render_compared(lambda on: Renderer(index, recipe, on, len(files), True), backend, *selections)[0]
+        comparison = Comparison(lambda device: Renderer(index, recipe, device, len(files), True), backend)
+        # A single copy leaves part of each JPEG unseen, so that it is cut before it is decoded.
+        comparison.render(Selection(samples, samples * 0, copies[:1]))
+        return comparison.render(Selection(samples, samples * 0, copies))
 
 
 def _compare_fills(backend: Backend, pixels: np.ndarray) -> None:

@@ -3,7 +3,7 @@ import pytest
 from helpers import encoded, picture, write_tree
 
 import augpipe
-from augpipe.gpu import spot_check
+from augpipe.gpu.comparison import Comparison
 from augpipe.kernels.cuda import CudaBackend
 from augpipe.policy import Policy, Step
 
@@ -13,8 +13,8 @@ OPTIONS = {"size": 72, "copies": 2, "pairing": 0.5, "shards": 3, "device": "gpu"
 @pytest.fixture
 def second_looks(monkeypatch):
     """The times that a first comparison was not enough."""
-    calls, real = [], spot_check.render_compared
-    monkeypatch.setattr(spot_check, "render_compared", lambda *args: calls.append(args) or real(*args))
+    calls, real = [], Comparison.render
+    monkeypatch.setattr(Comparison, "render", lambda *args: calls.append(args) or real(*args))
     return calls
 
 
@@ -30,7 +30,7 @@ def test_ops_that_amplify_the_decoders_rounding_do_not_stop_a_job(standin, tmp_p
     faint = {f"a/{n}.jpg": encoded(picture(n, 80, 90) // 64 + 126, quality=95) for n in range(12)}
     policy = Policy(((Step("Equalize"), Step("Contrast", 1, 1.3), Step("Solarize", 1, 128), Step("Posterize", 1, 2)),))
     assert augpipe.materialize(write_tree(tmp_path / "in", faint), tmp_path / "out", policy=policy, **OPTIONS).complete
-    assert second_looks
+    assert len(second_looks) == 3
 
 
 def wrong_decoder(machine, monkeypatch):

@@ -102,6 +102,13 @@ def test_a_gpu_is_checked_once(unchecked):
     assert unchecked.counts["launches"] == launches > 0
 
 
+def test_auto_remembers_a_failure_and_gpu_tries_again(unchecked):
+    unchecked.jpeg_decoder = "host"
+    assert choose_backend("auto").name == "cpu"
+    unchecked.jpeg_decoder = "hardware"
+    assert [choose_backend(device).name for device in ("auto", "gpu", "auto")] == ["cpu", "gpu", "gpu"]
+
+
 def no_permission(machine, monkeypatch):
     machine.visible = 0
 
