@@ -24,6 +24,10 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 HAS_CARD = devices.gpu_present()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "card(why): needs a real NVIDIA GPU, not the stand-in")
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if card := item.get_closest_marker("card"):

@@ -178,5 +178,5 @@ def test_photos_with_the_imagenet_policy_pairing_and_eight_copies(data, tmp_path
     pairs = both(data / "photos", tmp_path, **options)
     cli("verify", tmp_path / "gpu", "--decode")
     gaps, close = [difference(*pair).mean() for pair in pairs], [STORED.allows(*pair) for pair in pairs]
-    print(len(pairs), np.mean(gaps), np.percentile(gaps, [50, 99, 100]), np.mean(close))
-    assert len(pairs) == 8000 and np.mean(gaps) < 1.5 and np.mean(close) > 0.97
+    assert len(pairs) == 8 * len(list(data.glob("photos/*/*")))
+    assert np.mean(gaps) < 1.5 and np.mean(close) > 0.97
