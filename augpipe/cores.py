@@ -28,7 +28,7 @@ def _quotas(process: Path) -> list[float]:
 
 def _cgroup_folders(process: Path) -> Iterator[Path]:
     """The process's cgroup and those above it, as far up as they are mounted."""
-    cgroups = {}
+    cgroups: dict[str, Path] = {}
     for line in os.fsdecode((process / "cgroup").read_bytes()).splitlines():
         _, controllers, path = line.split(":", 2)
         cgroups |= dict.fromkeys(controllers.split(","), Path(path))  # version 2 names no controller

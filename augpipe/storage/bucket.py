@@ -10,7 +10,8 @@ from itertools import accumulate
 from typing import Any
 
 from augpipe.errors import AugpipeError
-from augpipe.storage.remote import DOWNLOAD_LIMITS, RETRIES, ForbiddenError, Remote, entry_of
+from augpipe.storage.failures import ForbiddenError
+from augpipe.storage.remote import DOWNLOAD_LIMITS, RETRIES, Remote, entry_of
 from augpipe.storage.runtime import obstore
 from augpipe.storage.store import Entry, Store
 

@@ -4,24 +4,22 @@ import errno
 import hashlib
 import io
 import os
-import re
 import tempfile
 import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from typing import IO, Any
 
 import numpy as np
 
-from augpipe.addresses import redact
 from augpipe.blobs import Blobs
-from augpipe.errors import AugpipeError
 from augpipe.progress import log
 from augpipe.storage.blocks import BLOCK, BlockCache, Version
+from augpipe.storage.failures import RequestTimeoutError, plain_errors
 from augpipe.storage.ranges import Buffer, RangeFile
 from augpipe.storage.runtime import obstore
 from augpipe.storage.store import WHOLE, ChangedError, Draft, Entry, Store
@@ -35,18 +33,6 @@ _PARTS_AT_ONCE = 4
 # long as it likes while they do. An upload's progress cannot be seen, so one that runs out of time gets more.
 DOWNLOAD_LIMITS = {"timeout": timedelta(days=1), "read_timeout": timedelta(seconds=30)}
 _UPLOAD_SECONDS = (300, 1800, 10800)
-
-# With these codes, a refusal is of one object. Others are of the credentials, and would refuse every object.
-_OBJECT_REFUSALS = {
-    "AccessDenied": "permission denied",
-    "AuthorizationPermissionMismatch": "permission denied",
-    "InvalidObjectState": "it is archived",
-    "BlobArchived": "it is archived",
-}
-
-
-class ForbiddenError(AugpipeError, PermissionError):
-    """One object cannot be had, though others may be."""
 
 
 class Remote(Store):
@@ -70,25 +56,8 @@ class Remote(Store):
     def _object(self, name: str, options: dict[str, Any] = DOWNLOAD_LIMITS) -> tuple[Any, str]:
         """An obstore client with those client options, and the object's path for it."""
 
-    @contextmanager
-    def _plain_errors(self, name: str) -> Iterator[None]:
-        """obstore's messages quote whole requests, signatures included; so do their chained tracebacks."""
-        exceptions, address = obstore().exceptions, f"{self.location}/{name}"
-        try:
-            yield
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "No such object", address) from None
-        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-            raise FileExistsError(name) from None
-        except exceptions.BaseError as error:
-            text = str(error)
-            code = found[1] if (found := re.search(r"<Code>(\w+)</Code>", text)) else ""
-            if code in _OBJECT_REFUSALS and "has expired" not in text:
-                raise ForbiddenError(errno.EACCES, _OBJECT_REFUSALS[code], address) from None
-            cause = redact(re.split(r"\n\nDebug source|<", text)[0]).rstrip(": \ufeff")
-            kind = _TimeoutError if re.search(r"kind: Timeout,|<Code>RequestTimeout<", text) else AugpipeError
-            expired = ", expired" if "has expired" in text else ""
-            raise kind(f"{address}: {cause}{f' ({code}{expired})' if code else ''}") from None
+    def _plain_errors(self, name: str) -> AbstractContextManager[None]:
+        return plain_errors(f"{self.location}/{name}")
 
     def entry(self, name: str) -> Entry | None:
         """By a one-byte GET: a URL that is signed for GET refuses HEAD."""
@@ -192,7 +161,7 @@ class Remote(Store):
                     file.seek(0)
                     obstore().put(*target, file, mode=mode, max_concurrency=parts)
                 return
-            except _TimeoutError:
+            except RequestTimeoutError:
                 if limit + 1 == len(_UPLOAD_SECONDS):
                     raise
                 log.warning("Uploading %s timed out. Trying again, with more time.", name)
@@ -201,10 +170,6 @@ class Remote(Store):
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError), self._plain_errors(name):
             obstore().delete(*self._object(name))
-
-
-class _TimeoutError(AugpipeError):
-    """A request ran out of time."""
 
 
 class _Upload(Draft):
