@@ -12,15 +12,14 @@ _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 # The passes of an interlaced image: first column and row, then the steps between columns and between rows.
 _ADAM7 = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 _STEP = 1 << 14  # deflate's 1,032 to 1 makes this 16 MiB at most
+_SURPLUS = 1 << 20  # bytes after the last row that are inflated to reach the stream's own checksum
 
 
 def check_png(image: Image.Image, data: np.ndarray) -> None:
-    """Raises for a wrong checksum, and for pixel data that ends before the last row. It loads `image`."""
+    """Raises for a wrong checksum, and for pixel data that ends before the last row."""
     with opened(data) as again:
         again.verify()
     bits, interlaced = int(data[24]) * _CHANNELS[data[25]], data[28]
-    if not interlaced and any(image.crop((0, image.height - 1, *image.size)).tobytes()):
-        return  # Pillow leaves missing rows as zeros
     wanted = 0
     for left, top, across, down in _ADAM7 if interlaced else ((0, 0, 1, 1),):
         if columns := len(range(left, image.width, across)):
@@ -28,7 +27,7 @@ def check_png(image: Image.Image, data: np.ndarray) -> None:
     inflater = zlib.decompressobj()
     for piece in _pixel_data(data):
         wanted -= len(inflater.decompress(piece))
-        if inflater.eof or wanted < 0:
+        if inflater.eof or wanted < -_SURPLUS:
             break
     if wanted > 0:
         raise BadImageError("truncated or damaged PNG: its pixel data ends before the last row")
