@@ -32,9 +32,9 @@ def one_pass(index):
         return result
 
     for samples in np.array_split(np.arange(len(index)), -(-len(index) // BATCH)):
-        files = timed("read and checksum", read_files, index, samples, clock)
-        timed("check", decoded_bytes, files, recipe)
-        pictures = timed("check", make_pictures, files, recipe, (), clock)
+        files = timed("read", read_files, index, samples, clock)
+        timed("checksum and check", decoded_bytes, files, recipe)
+        pictures, _ = timed("checksum and check", make_pictures, files, recipe, (), clock)
         crops = draw_crops("random", False, key(0, samples), np.array([picture.shape for picture in pictures]), SIZE)
         timed("cut", narrow, pictures, np.arange(len(samples)), crops, pool)
     return spent | {"all three": sum(spent.values())}

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from typing import IO, cast
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from PIL import TiffImagePlugin as tiff
 
 from augpipe import limits
+from augpipe.codecs.exif import exif_orientation
 
 Shape = tuple[int, int]  # height, width
 
@@ -54,15 +55,11 @@ def opened(data: np.ndarray) -> Iterator[Image.Image]:
 
 
 def orientation(image: Image.Image) -> int:
-    """The EXIF orientation that is still to be applied. As in browsers, XMP's does not count."""
-    if image.format == "TIFF":  # Pillow turns these itself
+    """The EXIF orientation that is still to be applied. Pillow turns a TIFF itself."""
+    exif = image.info.get("exif")
+    if image.format == "TIFF" or not isinstance(exif, bytes):
         return 1
-    try:
-        exif = Image.Exif()
-        exif.load(image.info.get("exif", b""))
-        return int(exif.get(ExifTags.Base.Orientation, 1))
-    except Exception:  # damaged EXIF leaves the picture good
-        return 1
+    return exif_orientation(np.frombuffer(bytearray(exif), np.uint8))
 
 
 def upright_shape(image: Image.Image) -> Shape:

@@ -29,8 +29,8 @@ def check_png(image: Image.Image, data: np.ndarray) -> None:
         wanted -= len(inflater.decompress(piece))
         if inflater.eof or wanted < -_SURPLUS:
             break
-    if wanted > 0:
-        raise BadImageError("truncated or damaged PNG: its pixel data ends before the last row")
+    if wanted > 0 or not (inflater.eof or wanted < -_SURPLUS):
+        raise BadImageError("truncated or damaged PNG: its pixel data ends early")
 
 
 def _pixel_data(data: np.ndarray) -> Iterator[memoryview]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.blobs import Blobs, offsets
+from augpipe.buffers import recycled
 from augpipe.codecs.fields import number
 from augpipe.codecs.jpeg.cut import cut
 from augpipe.codecs.jpeg.header import HEADER, START, block_count, read_header
@@ -29,6 +30,7 @@ class Verdicts(NamedTuple):
     """How each of a batch of files is to be decoded, and where the blocks of its ordinary JPEGs lie."""
 
     files: Blobs
+    checksums: np.ndarray  # each file's CRC-32
     routes: np.ndarray  # rows of (route, height, width); the size is unknown on the HOST route
     headers: np.ndarray
     ends: np.ndarray  # of each block, in bits; see `find_blocks`
@@ -43,10 +45,8 @@ class Verdicts(NamedTuple):
 def triage(files: Blobs) -> Verdicts:
     headers = np.zeros(files.total, HEADER)
     routes, counts = _by_headers(*files, headers)
-    ends, firsts = np.empty(counts.sum(), np.uint32), offsets(counts)
-    if len(ends):
-        _by_scans(*files, routes, headers, ends, firsts)
-    return Verdicts(files, routes, headers, ends, firsts)
+    ends, firsts = recycled(counts.sum(), np.uint32), offsets(counts)
+    return Verdicts(files, _by_contents(*files, routes, headers, ends, firsts), routes, headers, ends, firsts)
 
 
 def likely_routes(files: Blobs) -> np.ndarray:
@@ -76,13 +76,19 @@ def _cut_each(
 
 
 @compiled
-def _by_scans(data: Array, starts: Array, routes: Array, headers: Array, ends: Array, firsts: Array) -> None:
-    counts = firsts[1:] - firsts[:-1]
-    jpegs = np.flatnonzero(counts)
-    workspace = make_workspace((starts[jpegs + 1] - starts[jpegs]).max(), counts.max())
-    for n in jpegs:
-        if not find_blocks(data[starts[n] : starts[n + 1]], headers[n], ends[firsts[n] : firsts[n + 1]], workspace):
+def _by_contents(data: Array, starts: Array, routes: Array, headers: Array, ends: Array, firsts: Array) -> Array:
+    """Sends JPEGs that are not whole to the host. Returns the checksums: taken here, files are fetched only once."""
+    checksums, most_blocks, most_bytes = np.empty(len(routes), np.uint32), 0, 0
+    for n in range(len(routes)):
+        if firsts[n + 1] > firsts[n]:
+            most_blocks = max(most_blocks, firsts[n + 1] - firsts[n])
+            most_bytes = max(most_bytes, starts[n + 1] - starts[n])
+    workspace = make_workspace(most_bytes, most_blocks)
+    for n in range(len(routes)):
+        checksums[n], blocks = crc32(data, starts[n], starts[n + 1]), ends[firsts[n] : firsts[n + 1]]
+        if len(blocks) and not find_blocks(data[starts[n] : starts[n + 1]], headers[n], blocks, workspace):
             routes[n] = HOST, 0, 0
+    return checksums
 
 
 @compiled

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,14 @@ class _Views(NamedTuple):
         return _Views(self.sources[part] - start, self.keys[part])
 
 
+class _Piece(NamedTuple):
+    """What became of some files that were decoded together."""
+
+    rows: np.ndarray  # of the views that were cropped
+    reasons: list[str | None]  # for each file, why it was rejected
+    checksums: np.ndarray
+
+
 class Cropper:
     """Reads and decodes each sample once, and crops all its views. Several threads may use it at once."""
 
@@ -75,24 +84,23 @@ class Cropper:
         About `budget` bytes of decoded pictures are on the device at once.
         """
         out, views = self._backend.xp.empty((len(keys), *self._recipe.size, 3), np.uint8), _Views(sources, keys)
-        rejects: dict[int, str] = {}
-        rows, checksums, filled = [], [], 0
+        pieces: list[_Piece] = []
+        filled = 0
         for_files, for_pixels = _bounds(os.getpid())
         file_sizes = self._index.images["size"][samples]
         for first, end in _pieces(file_sizes, self._share * _FILE_BYTES // _PIXEL_BYTES):
             with for_files.hold(int(file_sizes[first:end].sum())):
                 parts, sizes, on_host = self._read(samples[first:end])
-                checksums += [part.checksums for part in parts]
                 for start, stop in _pieces(np.maximum(sizes / max(budget, 1), on_host / self._share), 1):
                     # On the CPU at least a share, which bounds the number of decoders too.
                     least = self._share * (self._backend.name == "cpu")
                     with for_pixels.hold(max(int(on_host[start:stop].sum()), least)):
                         wanted = views.of(first + start, first + stop)
-                        drawn, reasons = self._crop_files(parts, start, stop, wanted, out[filled:])
-                    rows.append(drawn)
-                    rejects |= {first + start + position: reason for position, reason in reasons.items()}
-                    filled += len(drawn)
+                        pieces.append(self._crop_files(_sections(parts, start, stop), wanted, out[filled:]))
+                    filled += len(pieces[-1].rows)
                 del parts
+        rows, reasons, checksums = zip(*pieces)
+        rejects = {position: reason for position, reason in enumerate(chain(*reasons)) if reason}
         return Crops(Images.dense(out[:filled]), np.concatenate(rows), rejects, np.concatenate(checksums))
 
     def _read(self, samples: np.ndarray) -> tuple[list[Files], np.ndarray, np.ndarray]:
@@ -107,24 +115,23 @@ class Cropper:
         parts, sizes, on_host = zip(*self._pool.split(read, len(samples)))
         return list(parts), np.concatenate(sizes), np.concatenate(on_host)
 
-    def _crop_files(
-        self, parts: list[Files], start: int, stop: int, views: _Views, out: Array
-    ) -> tuple[np.ndarray, dict[int, str]]:
-        """Of the files from `start` to `stop`. What DALI refuses is tried again on the host's decoder."""
+    def _crop_files(self, parts: list[Files], views: _Views, out: Array) -> _Piece:
+        """What DALI refuses is tried again on the host's decoder."""
         refused: set[int] = set()
 
-        def make(first: int, end: int) -> list[Picture | str]:
-            sections = _sections(parts, start + first, start + end)
-            return [item for files in sections for item in make_pictures(files, self._recipe, refused, self._clock)]
+        def make(start: int, stop: int) -> list[tuple[list[Picture | str], np.ndarray]]:
+            return [make_pictures(files, self._recipe, refused, self._clock) for files in _sections(parts, start, stop)]
 
         while True:
-            loaded = [item for made in self._pool.split(make, stop - start) for item in made]
-            good = np.array([isinstance(item, Picture) for item in loaded])
-            pictures, shown = [item for item in loaded if isinstance(item, Picture)], good[views.sources]
+            made, checksums = zip(*chain(*self._pool.split(make, sum(len(part.samples) for part in parts))))
+            reasons = [item if isinstance(item, str) else None for item in chain(*made)]
+            pictures = [item for item in chain(*made) if isinstance(item, Picture)]
+            good = np.array([reason is None for reason in reasons])
+            shown = good[views.sources]
             sources = (np.cumsum(good) - 1)[views.sources[shown]]
             try:
                 rows = self._crop_pictures(pictures, _Views(sources, views.keys[shown]), out[: len(sources)])
-                return rows, {position: item for position, item in enumerate(loaded) if isinstance(item, str)}
+                return _Piece(rows, reasons, np.concatenate(checksums))
             except _RefusedError as error:
                 refused |= error.samples
 
@@ -183,13 +190,15 @@ def _on_device(backend: Backend, pixels: list[np.ndarray]) -> Images:
     return Images(backend.xp.asarray(joined), packed(np.array([each.shape[:2] for each in pixels]))[0])
 
 
-def _sections(parts: list[Files], start: int, stop: int) -> Iterator[Files]:
+def _sections(parts: list[Files], start: int, stop: int) -> list[Files]:
     """The files from `start` to `stop`, counting through all the parts."""
+    sections = []
     for part in parts:
         count = len(part.samples)
         if start < count and stop > 0:
-            yield part.section(max(start, 0), min(stop, count))
+            sections.append(part.section(max(start, 0), min(stop, count)))
         start, stop = start - count, stop - count
+    return sections
 
 
 def _pieces(sizes: np.ndarray, budget: float) -> Iterator[tuple[int, int]]:

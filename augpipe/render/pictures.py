@@ -15,7 +15,6 @@ from augpipe.codecs.srgb import to_srgb
 from augpipe.codecs.triage import DALI, RAW, Verdicts, likely_routes, triage
 from augpipe.concurrency import StageClock
 from augpipe.kernels.backend import Backend
-from augpipe.kernels.checksums import checksums
 from augpipe.kernels.images import Images
 from augpipe.policy.crops import spare_detail
 from augpipe.render.recipe import Recipe
@@ -30,11 +29,10 @@ class Files(NamedTuple):
     samples: np.ndarray
     blobs: Blobs
     failures: dict[int, str]  # why a file could not be read, by position
-    checksums: np.ndarray  # CRC-32s
 
     def section(self, start: int, stop: int) -> "Files":
         failures = {at - start: reason for at, reason in self.failures.items() if start <= at < stop}
-        return Files(self.samples[start:stop], self.blobs.section(start, stop), failures, self.checksums[start:stop])
+        return Files(self.samples[start:stop], self.blobs.section(start, stop), failures)
 
 
 class Picture(NamedTuple):
@@ -51,7 +49,7 @@ def read_files(index: Index, samples: np.ndarray, clock: StageClock) -> Files:
     with clock("read"):
         read = partial(index.read, spans := index.images[samples])
         blobs, failures = on_shared_thread(read) if spans["size"].mean() > _LARGE_FILE_BYTES else read()
-        return Files(samples, blobs, failures, checksums(blobs))
+        return Files(samples, blobs, failures)
 
 
 def decoded_bytes(files: Files, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
@@ -62,8 +60,10 @@ def decoded_bytes(files: Files, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]
     return 3 * routes[:, 1] * routes[:, 2], routes[:, 0] == DALI
 
 
-def make_pictures(files: Files, recipe: Recipe, refused: Collection[int], clock: StageClock) -> list[Picture | str]:
-    """A picture for each file, or the reason why it gives none. DALI has `refused` some samples before."""
+def make_pictures(
+    files: Files, recipe: Recipe, refused: Collection[int], clock: StageClock
+) -> tuple[list[Picture | str], np.ndarray]:
+    """For each file a picture or the reason why it gives none, and its CRC-32. DALI has `refused` some samples."""
 
     def on_host(position: int, sample: int) -> Picture | str:
         data, levels = files.blobs.at(position), recipe.levels
@@ -90,7 +90,7 @@ def make_pictures(files: Files, recipe: Recipe, refused: Collection[int], clock:
             pictures.append(Picture(sample, data[-height * width * 3 :].reshape(height, width, 3), (height, width)))
         else:
             pictures.append(on_host(position, sample))
-    return pictures
+    return pictures, verdicts.checksums
 
 
 def convert_colours(backend: Backend, decoded: Images, pictures: list[Picture]) -> None:

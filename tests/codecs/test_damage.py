@@ -260,7 +260,7 @@ def test_a_png_is_accepted_only_with_all_its_rows():
             results.append(through_dali(decoder, file) if route == DALI else on_host(file))
             routes[route == DALI] += 1
         assert results[0] is not None and results[1] is None and results[2] is None and results[5] is None
-        for file, result in zip(files[3:5], results[3:5]):  # DALI's libpng forgives what follows the last row
+        for file, result in zip(files[3:5], results[3:5]):  # only DALI forgives a stream that fails after the last row
             if result is not None and not np.array_equal(result, results[0]):
-                assert cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR) is not None
+                assert on_host(file) is None
     assert min(routes[True], routes[False]) > 100

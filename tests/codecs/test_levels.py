@@ -6,8 +6,9 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from helpers import difference, encoded, picture, write_tree
+from helpers import difference, encoded, picture, read_samples, write_tree
 
+import augpipe
 from augpipe.codecs import host_decode
 from augpipe.codecs.opening import BadImageError
 from augpipe.errors import AugpipeError, UsageError
@@ -126,6 +127,16 @@ def test_one_window_serves_dark_and_bright_images_and_leaves_8_bits_alone(tmp_pa
     dark, bright, kept = (pixels_of(file, (100, 2100)) for file in files)
     assert (dark.min(), dark.max(), bright.min(), bright.max()) == (0, 64, 128, 255)
     assert np.array_equal(kept, plain)
+
+
+@pytest.mark.parametrize(("given", "white"), [({}, 4095), ({"levels": (0, 2000)}, 2000)])
+def test_a_job_takes_every_split_through_the_training_images_window(tmp_path, given, white):
+    stored = {"train/clear/0.png": TWELVE, "train/lesion/0.tif": TWELVE[::-1], "val/clear/0.png": TWELVE // 4}
+    files = {name: encoded(levels, "PNG" if "png" in name else "TIFF") for name, levels in stored.items()}
+    augpipe.materialize(write_tree(tmp_path / "in", files), tmp_path / "out", policy="none", copies=1, **given)
+    samples = {sample["source"]: sample["pixels"] for sample in read_samples(tmp_path / "out")}
+    for name, levels in stored.items():
+        assert np.abs(samples[name][..., 0] - np.minimum(levels / white, 1) * 255).max() <= 0.501
 
 
 def test_a_few_deep_images_are_found_among_photos_of_many_sizes(tmp_path):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,7 +71,7 @@ def test_headers_tell_how_large_the_pixels_will_be(tmp_path):
     files |= {"a/large.bmp": encoded(large, "BMP"), "a/page.jpg": b"<html>"}
     with temporary_dataset(write_tree(tmp_path, files), ReadOptions()) as dataset:
         read = read_files(dataset.train, np.arange(len(files)), StageClock())
-    pictures = make_pictures(read, RECIPE, (), StageClock())
+    pictures, _ = make_pictures(read, RECIPE, (), StageClock())
     for made, size, for_dali in zip(pictures, *decoded_bytes(read, RECIPE), strict=True):
         if isinstance(made, str):
             assert size == 0
@@ -93,6 +94,7 @@ def test_pieces_and_helper_threads_change_no_crop(tmp_path):
             for threads, budget in [(1, 1 << 30), (3, 1 << 30), (4, 100_000), (2, 1)]
         )
     assert sorted(whole.rejects) == [3, 10, 17] and len(whole.rows) == 40
+    assert whole.checksums.tolist() == [zlib.crc32(file) for file in files.values()]
     for other in others:
         assert np.array_equal(other.images.data, whole.images.data) and np.array_equal(other.rows, whole.rows)
         assert other.rejects == whole.rejects and np.array_equal(other.checksums, whole.checksums)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from augpipe.codecs.exif import EXIF, exif_orientation
 from augpipe.codecs.fields import number
 from augpipe.kernels.portable import Array, compiled, i64, inlined
 
 FRAME, HUFFMAN, RESTART, START, END, SCAN = 0xFFC0, 0xFFC4, 0xFFD0, 0xFFD8, 0xFFD9, 0xFFDA
 QUANTISATION, RESTART_INTERVAL, _COMMENT = 0xFFDB, 0xFFDD, 0xFFFE
 _APP0, _APP1, _APP2, _APP14, _APP15 = 0xFFE0, 0xFFE1, 0xFFE2, 0xFFEE, 0xFFEF
-_EXIF, _ICC_PROFILE = int.from_bytes(b"Exif"), int.from_bytes(b"ICC_PRO")
+_ICC_PROFILE = int.from_bytes(b"ICC_PRO")
 
 SMALLEST_SIDE, _LARGEST_SIDE = 16, 65500  # the second is libjpeg's
 SLOTS, FIRST_AC_SLOT = 8, 4  # a file has room for four DC and four AC Huffman tables
@@ -100,8 +101,8 @@ def read_header(file: Array, header: Array) -> bool:
             if header.profile[0] or at < body + 14 or number(file, body + 12, 2) != 0x0101:  # "part 1 of 1"
                 return False
             header.profile[0], header.profile[1] = body + 14, at
-        elif marker == _APP1 and number(file, body, 4) == _EXIF:
-            if _orientation(file[body + 6 : at]) > 1:
+        elif marker == _APP1 and number(file, body, 4) == EXIF:
+            if exif_orientation(file[body:at]) > 1:
                 return False
         elif marker == _APP14:  # Adobe's, whose last byte says whether the colours are YCbCr
             if number(file, body + 11, 1) != 1:
@@ -147,13 +148,3 @@ def _read_planes(file: Array, frame: int, tables: Array, quantisers: int, header
     if min(header.height, header.width) < SMALLEST_SIDE or max(header.height, header.width) > _LARGEST_SIDE:
         return False
     return block_count(header) <= 4 * len(file)  # a block takes two bits or more, so a small file gets little memory
-
-
-@compiled
-def _orientation(exif: Array) -> int:
-    big = number(exif, 0, 1) == 0x4D
-    directory = number(exif, 4, 4, big)
-    for entry in range(directory + 2, min(directory + 2 + 12 * number(exif, directory, 2, big), len(exif)), 12):
-        if number(exif, entry, 2, big) == 0x0112:
-            return number(exif, entry + 8, 2 if number(exif, entry + 2, 2, big) == 3 else 4, big)
-    return 1
