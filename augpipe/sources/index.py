@@ -76,6 +76,8 @@ class Index:
         if (spooled := spans["file"] == SPOOL).any():
             cache, name = self.spool
             cache.read_spans(Blobs.of([name.encode()]), np.where(spooled, 0, -1), spans["offset"], blobs)
+        if not spans["size"][~spooled].any():
+            return blobs, {}
         return blobs, self.store.read_spans(self.files, spans["file"], spans["offset"], blobs, self.stamps)
 
     def fingerprint(self) -> str:

@@ -12,6 +12,8 @@ BLOCK = 512
 
 
 class TarMember(NamedTuple):
+    """A file or a link in a tar."""
+
     name: str
     offset: int
     size: int
@@ -20,29 +22,31 @@ class TarMember(NamedTuple):
 
 def tar_members(file: IO[bytes], size: int, name: str) -> Iterator[TarMember]:
     """Files and links of a USTAR, GNU or PAX archive, or of several such joined end to end."""
-    position, ended = 0, False
+    position, blanks = 0, 0  # blocks of zeros in a row: two end an archive
     extended: dict[bytes, bytes] = {}
     while position + BLOCK <= size:
         file.seek(position)
         header = file.read(BLOCK)
         position += BLOCK
         if not any(header[:8]) and not any(header):
-            ended = True
+            blanks += 1
             continue
         try:
+            if blanks == 1 or (blanks and extended):
+                raise ValueError("a header was wiped")
             length = _checked_size(header)
             kind = header[156:157]
             if kind in b"LKx":
                 extended |= _extended(kind, file.read(min(length, limits.TEXT_BYTES)))
             elif kind != b"g":
-                length = int(extended.get(b"size", length)) if kind not in b"125" else 0
+                length = int(extended.get(b"size", length)) if kind not in b"123456" else 0
                 if length < 0:
                     raise ValueError(length)
         except ValueError:
-            if ended:
-                return  # whatever follows a whole archive is not part of it
+            if blanks > 1 and not extended and not _ends_in_zeros(file, size):
+                return  # a signature or some such after a whole archive
             raise AugpipeError(f"{name} is damaged or not a tar: no valid header at byte {position - BLOCK}.") from None
-        ended = False
+        blanks = 0
         if position + length > size:
             break
         if kind not in b"LKxg":
@@ -50,8 +54,14 @@ def tar_members(file: IO[bytes], size: int, name: str) -> Iterator[TarMember]:
                 yield member
             extended = {}
         position += -(-length // BLOCK) * BLOCK
-    if not ended:
+    if not blanks or extended:
         raise AugpipeError(f"{name} is truncated: it stops at byte {size} without a tar's end marker.")
+
+
+def _ends_in_zeros(file: IO[bytes], size: int) -> bool:
+    """Then the true end is further on, and the zeros so far are a wiped stretch."""
+    file.seek(size - BLOCK)
+    return not any(file.read(BLOCK))
 
 
 def _checked_size(header: bytes) -> int:
@@ -68,16 +78,20 @@ def _checked_size(header: bytes) -> int:
 
 def _extended(kind: bytes, data: bytes) -> dict[bytes, bytes]:
     if kind != b"x":
+        if not data[:1].strip(b"\0") or b"\0" in data.rstrip(b"\0"):
+            raise ValueError("name")
         return {b"path" if kind == b"L" else b"linkpath": data.rstrip(b"\0")}
     fields, start = {}, 0
     while start < len(data) and data[start]:
         space = data.index(b" ", start)
         end = start + int(data[start:space])
-        if end <= space:
-            raise ValueError("record length")
-        key, _, value = data[space + 1 : end - 1].partition(b"=")
+        key, equals, value = data[space + 1 : end - 1].partition(b"=")
+        if end <= space or not equals or data[end - 1 : end] != b"\n":
+            raise ValueError("record")
         fields[key] = value
         start = end
+    if (data and not fields) or any(data[start:]):
+        raise ValueError("records")
     return fields
 
 

@@ -24,14 +24,13 @@ class FolderClasses(NamedTuple):
     depths: dict[Place, int]  # of the step that names it
     doubt: AugpipeError | None = None  # to raise unless something else gives labels
 
-    @property
-    def may_be_storage(self) -> bool:
-        """Folders such as 000, 3f or patient17 may only spread the files out, or group them."""
-        names = set(self.names.values())
-        if all(re.fullmatch(r"[0-9a-f]{1,2}|[a-z]|[0-9a-f-]{8,}|[\d.]+", name) for name in names):
-            return True
-        series = {re.sub(r"\d+", "", name) for name in names}
-        return len(series) == 1 < len(names) and not any(map(_OF_A_CLASS.fullmatch, names))
+
+def may_be_storage(names: Collection[str]) -> bool:
+    """Folders such as 000, 3f or patient17 may only spread the files out, or group them."""
+    if all(re.fullmatch(r"[0-9a-f]{1,2}|[a-z]|[0-9a-f-]{8,}|[\d.]+", name) for name in names):
+        return True
+    series = {re.sub(r"\d+", "", name) for name in names}
+    return len(series) == 1 < len(names) and not any(map(_OF_A_CLASS.fullmatch, names))
 
 
 def find_classes(below: dict[Place, Place], captioned: bool) -> FolderClasses:
@@ -128,13 +127,12 @@ def _each_alone(names: dict[Place, str], depths: dict[Place, list[int]]) -> list
     return [(f"To read {name} alone", flag("include", glob)) for name, glob in sorted(globs.items())[:3]]
 
 
-def configurations(found: FolderClasses, places: Collection[Place]) -> AugpipeError:
+def configurations(depths: dict[Place, int]) -> AugpipeError:
     """For top folders whose images have labels of their own."""
-    globs = {found.names[place]: _wherever(place, found.depths[place]) for place in places}
-    first = next(iter(places))
+    globs = {place[depth].name: _wherever(place, depth) for place, depth in depths.items()}
     return stop(
         f"{some(sorted(globs))} each hold images of several classes. Are they configurations of one dataset?",
         *((f"To read {name} alone", flag("include", glob)) for name, glob in sorted(globs.items())[:6]),
         ("To join them", flag("include", *globs.values())),
-        ("If they are the classes", by_folder_pattern(first, found.depths[first])),
+        ("If they are the classes", by_folder_pattern(*next(iter(depths.items())))),
     )

@@ -10,7 +10,7 @@ from augpipe.sources.classes import Label, as_integer
 from augpipe.sources.deciding import claims as said
 from augpipe.sources.deciding.claims import FOLDERS, NOWHERE, PATTERN, Claim
 from augpipe.sources.deciding.columns import Chosen, label_columns, may_hold_classes, named_columns
-from augpipe.sources.deciding.folders import FolderClasses, configurations, find_classes
+from augpipe.sources.deciding.folders import FolderClasses, configurations, find_classes, may_be_storage
 from augpipe.sources.deciding.layout import Layout
 from augpipe.sources.deciding.targets import NO_LABEL, Targets
 from augpipe.sources.listing.inventory import Inventory, path_of
@@ -87,15 +87,19 @@ class Labeller:
         if not origin and (
             origin := self._from_tables([table for table in tables if table.stored], split, are_classes)
         ):
-            self._require_one_configuration(folders, by_folder, split)
+            self._require_one_configuration(folders, split)
             if split.is_training and len(np.unique(self.codes[samples])) == 1:  # a placeholder, perhaps
                 origin = self._from_tables(named or listed, split) or origin
             elif not field:
-                self._require_agreement(listed, split, origin, may_be_storage=False)
+                self._require_agreement(listed, split, origin, is_unsure=False)
         if not origin and by_folder is not None and are_classes and not named:
             self.codes[samples] = by_folder
-            self._require_agreement(listed, split, origin := FOLDERS, folders.may_be_storage)
-        if origin := origin or self._from_tables(named or listed, split):
+            self._require_agreement(listed, split, origin := FOLDERS, may_be_storage(set(folders.names.values())))
+        if not origin and (origin := self._from_tables(named or listed, split)):
+            folders_with_tables = {claim.table.name.rpartition("/")[0] for claim in self.claims}
+            if split.is_training and len(folders_with_tables) > 1:
+                self._require_one_configuration(folders, split)
+        if origin:
             if split.is_training and are_classes and by_folder is not None:
                 self.has_class_folders = said.disagreement(by_folder, self.codes[samples], self.targets) is None
             return origin
@@ -134,7 +138,8 @@ class Labeller:
         if split.is_training:
             is_absent = field and not named_columns(field, table)
             return Chosen([]) if is_absent else label_columns(table, self._options, [field or ""], self._known)
-        chosen = label_columns(table, self._options, [field or "", self._training_field], self._known)
+        is_alike = any(column.title for column in table.columns) != self._training_field.isdigit()
+        chosen = label_columns(table, self._options, [field or "", self._training_field * is_alike], self._known)
         if chosen.sure or self._options.held_out or not any(column.title for column in chosen.columns):
             return chosen
         values = {Label(str(value)).name for column in chosen.columns for value in column.values}
@@ -174,14 +179,14 @@ class Labeller:
                 ("To go on without it", flag("exclude", exactly(table.name))),
             )
 
-    def _require_agreement(self, tables: list[Table], split: _Split, origin: str, may_be_storage: bool) -> None:
-        """With the labels that folders, or the samples themselves, have just given."""
+    def _require_agreement(self, tables: list[Table], split: _Split, origin: str, is_unsure: bool) -> None:
+        """With the labels that folders, or the samples themselves, have just given, which may not be labels at all."""
         known = self._names(self.codes[split.samples])
         for table in (table for table in tables if not table.by_chance):
             columns, sure, doubt = label_columns(table, self._options, [], known)
             columns = [column for column in columns if sure or may_hold_classes(column)]
             is_list = len(columns) == 1 and not columns[0].title and not table.problem
-            matters = sure or may_be_storage or (is_list and table.split)
+            matters = sure or is_unsure or (is_list and table.split)
             if not columns or not (matters or is_list):
                 continue
             if doubt and not sure and len(columns) > 1:
@@ -199,12 +204,17 @@ class Labeller:
                 ours = self.codes[claims[0].images[at]]
                 raise said.contradiction(claims[0], at, ours, origin, self._inventory, self.targets)
 
-    def _require_one_configuration(self, folders: FolderClasses, by_folder: np.ndarray | None, split: _Split) -> None:
-        """Folders of labelled samples are classes or storage, or else they are versions of the data."""
-        places = [place for place in folders.names if not place[folders.depths[place]].is_container]
-        tops = sorted({path_of(place[: folders.depths[place] + 1]) for place in places})
-        if by_folder is None or len(tops) < 2 or folders.may_be_storage or self._inventory.selection.names_each(tops):
+    def _require_one_configuration(self, folders: FolderClasses, split: _Split) -> None:
+        """Folders of samples that have their own labels are classes or storage, or else versions of the data."""
+        tops = {place: place[: depth + 1] for place, depth in folders.depths.items() if not place[depth].is_container}
+        paths = sorted(set(map(path_of, tops.values())))
+        if len(paths) < 2 or may_be_storage({top[-1].name for top in tops.values()}):
             return
-        pairs = said.code_pairs(by_folder, self.codes[split.samples])
-        if len(pairs) >= 2 * len({a for a, _, _ in pairs}) and len(pairs) > len({b for _, b, _ in pairs}):
-            raise configurations(folders, places)
+        numbers = {path: number for number, path in enumerate(paths)}
+        by_place = [numbers[path_of(tops[place])] if place in tops else NO_LABEL for place in self._inventory.places]
+        pairs = said.code_pairs(
+            np.array(by_place)[self._inventory.place_codes[split.samples]], self.codes[split.samples]
+        )
+        are_mixed = len(pairs) >= 2 * len({a for a, _, _ in pairs}) and len(pairs) > len({b for _, b, _ in pairs})
+        if are_mixed and self.targets.kind == "class" and not self._inventory.selection.names_each(paths):
+            raise configurations({place: len(top) - 1 for place, top in tops.items()})

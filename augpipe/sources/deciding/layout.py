@@ -233,7 +233,8 @@ def _splits_inside(
         )
         found.append({code: depth for code, depth in depths if depth})
     several = any(len({names.of(_name(places[code][at])) for code, at in inner.items()}) > 1 for inner in found)
-    if len(branches) < 2 or not (several or all(found)):
+    is_also_above = any(found) and any(names.is_plain(branch.name) for branch in branches)
+    if len(branches) < 2 or not (several or is_also_above or all(found)):
         return {}
     if all(found) and (
         all(branch.name in names.classes for branch in branches) or selection.names_each(_paths(branches, places))
