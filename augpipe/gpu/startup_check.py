@@ -93,7 +93,7 @@ def _compare_colour_conversion(backend: Backend, pixels: np.ndarray) -> None:
     for device in backend, CPU:
         with device.in_background():
             to_srgb(device, images := Images.dense(device.xp.asarray(pixels.copy())), tables)
-            results.append(device.to_host(images.stacked()))
+            results.append(list(device.to_host(images.stacked())))
     EXACT.require("converting to sRGB", *results)
 
 
