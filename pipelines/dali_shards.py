@@ -28,6 +28,8 @@ args = parser.parse_args()
 
 # Where shards are named by split, only training's are augmented.
 tars = sorted(args.shards.glob("*train-*.tar")) or sorted(args.shards.glob("*.tar"))
+if not tars:
+    parser.error(f"{args.shards} holds no .tar file")
 indexes = [tar.with_suffix(".idx") for tar in tars]  # without these, DALI first scans every shard
 class_names = args.shards / "classnames.txt"
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import class_folders, picture, read_samples, write_tree
+from helpers import ROOT, class_folders, picture, read_samples, write_tree
 
 import augpipe
 
@@ -120,3 +120,15 @@ def test_open_clip(out):
     )
     batches = [batch.values() if isinstance(batch, dict) else batch for batch in numbers.dataloader]
     assert_same([(image, text[0] % 3) for images, texts in batches for image, text in zip(images, texts)], out)
+
+
+@pytest.mark.parametrize("target", ["labels", "number"])
+def test_format_2_gives_its_labels_through_the_json(target, tmp_path):
+    import webdataset
+
+    stored = ROOT / "tests/shards/format-2" / target
+    expected = [sample["label"] for sample in read_samples(stored, "train-*.tar")]
+    samples = webdataset.WebDataset(paths(stored), shardshuffle=False).decode("rgb8").to_tuple("png", "json")
+    assert [record["label"] for _, record in samples] == expected
+    rows = pytest.importorskip("datasets").load_dataset(str(stored), cache_dir=str(tmp_path))["train"]
+    assert [row["json"]["label"] for row in rows] == expected
