@@ -4,11 +4,13 @@ import copy
 import json
 import multiprocessing
 import pickle
+import time
 from itertools import islice
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
+from helpers import wait_for
 from loading.support import COUNT, PHASES, copies_in, numbers, python
 
 import augpipe
@@ -72,6 +74,26 @@ def test_a_peek_whose_workers_prefetch_the_whole_epoch_is_still_a_peek(paired):
     loader = loader_of("batches", paired, 15, **WORKERS["persistent"])
     next(iter(loader))
     assert [copy_of(loader, paired) for _ in range(2)] == PHASES[:2]
+
+
+@pytest.mark.parametrize("kind", ["batches", "samples"])
+def test_deep_prefetching_does_not_turn_a_peek_into_an_epoch(paired, kind):
+    loader = loader_of(kind, paired, num_workers=2, prefetch_factor=5)
+    peek = iter(loader)
+    next(peek), time.sleep(0.5)  # lets the workers load all that they were asked for
+    assert copy_of(loader, paired) == PHASES[0]
+
+
+def test_a_worker_that_starts_after_the_pass_was_counted_joins_it(paired):
+    dataset = TorchDataset(paired, epochs=6, batch_size=20)
+
+    def first_comes_late(worker):
+        if worker == 0:
+            wait_for(lambda: dataset._passes.row["epoch"] == 1)
+
+    # Of three batches, worker 2 has the last. It counts the pass when it is asked for one more.
+    loader = DataLoader(dataset, None, num_workers=3, worker_init_fn=first_comes_late)
+    assert copy_of(loader, paired) == PHASES[0] and copy_of(dataset, paired) == PHASES[1]
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])

@@ -44,6 +44,11 @@ def starting_sampler() -> Sampler[Any] | None:
     return sampler if isinstance(sampler, Sampler) else None
 
 
+def prefetch_factor(default: int) -> int:
+    """How many batches the calling DataLoader asks each worker for in advance. A forked worker has its frames too."""
+    return getattr(find("_MultiProcessingDataLoaderIter."), "_prefetch_factor", default)
+
+
 def accelerate_loader() -> Any:
     return find("DataLoaderShard.__iter__", "DataLoaderDispatcher.__iter__")
 

@@ -10,10 +10,9 @@ from torch import distributed
 from torch.utils.data import get_worker_info
 
 from augpipe.errors import UsageError
-from augpipe.loading.pytorch.callers import Progress, lightning_position
+from augpipe.loading.pytorch.callers import Progress, lightning_position, prefetch_factor
 
 _PEEK_BATCHES = 2  # a look at the data, or a trainer's sanity check
-_PREFETCH_FACTOR = 2  # DataLoader's default: how many batches it asks each worker for in advance
 
 # Ranks that are forked or spawned from one parent share its memory, so each keeps to a row of its own.
 _ROWS = 128
@@ -45,12 +44,13 @@ class Passes:
     def __init__(self) -> None:
         self._memory = torch.zeros(_ROWS * _ROW.itemsize, dtype=torch.uint8).share_memory_()
         self._rows["peek"] = _PEEK_BATCHES
-        self._place, self._begun = (0, 1), 0
+        self._place, self._prefetch_factor, self._begun = (0, 1), 2, 0
         self._followed: Progress | None = None
         self.set_by_user = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_place": self.place}  # a spawned worker has no process group to ask
+        # A spawned worker has neither a process group nor a DataLoader to ask.
+        return self.__dict__ | {"_place": self.place, "_prefetch_factor": prefetch_factor(self._prefetch_factor)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
@@ -95,13 +95,14 @@ class Passes:
     def is_peek(self, asked: int, workers: int) -> bool:
         """Whether a pass can have asked for so many batches and still be a peek."""
         peek = self.row["peek"]
-        return bool(asked <= (peek and peek + _PREFETCH_FACTOR * workers))
+        return bool(asked <= (peek and peek + self._prefetch_factor * workers))
 
     def identify(self) -> int:
         """A number for the pass that is beginning: the same in each of its workers, and new for every pass."""
         self._begun += 1
         if not (worker := get_worker_info()):
             return self._begun
+        self._prefetch_factor = prefetch_factor(self._prefetch_factor)
         # A DataLoader creates its workers one after another, and multiprocessing numbers them in that order.
         return (int(re.split("[-:]", current_process().name)[-1]) - worker.id << 32) + self._begun
 
@@ -133,3 +134,4 @@ class Passes:
         (batches, samples), workers = fetched.sum(0).tolist(), np.count_nonzero(fetched[:_WORKERS, 0])
         whole = batches and samples + samples / batches > rank_samples  # drop_last may leave out nearly a batch
         self.set_epoch(int(self.row["epoch"]) + bool(whole or not self.is_peek(batches - ahead, int(workers))))
+        self._prefetch_factor = prefetch_factor(self._prefetch_factor)  # of the pass that begins now
