@@ -102,7 +102,7 @@ class _WithOptions(click.Command):
                 flags.append(click.Option([f"{flag}/--no-{flag[2:]}", *aliases, name], help=field.description))
                 continue
             shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-            help = field.description + ("" if default is None else f" Default: {shown}.")
+            help = field.description + ("" if default in (None, ()) else f" Default: {shown}.")
             repeats = bool((field.json_schema_extra or {}).get("repeats"))
             flags.append(click.Option([flag, *aliases, name], metavar=field.title, help=help, multiple=repeats))
         self.params += flags

@@ -2,16 +2,14 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from augpipe.addresses import to_bytes
-from augpipe.blobs import Blobs, offsets
+from augpipe.blobs import Blobs
 from augpipe.errors import AugpipeError
-from augpipe.storage.ranges import Buffer
 
 OWN_FOLDER = ".augpipe"  # marks an output, and holds its job's state
 WHOLE = -1  # the offset of a span that is a file of its own
@@ -89,23 +87,6 @@ class Store(ABC):
         and the result says why, by position. Raises ChangedError if a file is missing or short, or if what was
         read may not be of the file that had `stamps[files[n]]`.
         """
-
-    def read_files(self, requests: Sequence[tuple[str, Buffer]]) -> dict[int, OSError]:
-        return {n: PermissionError(why) for n, why in self._old([(a, WHOLE, b) for a, b in requests]).items()}
-
-    def read_ranges(self, requests: Sequence[tuple[str, int, Buffer]]) -> None:
-        self._old(requests)
-
-    def _old(self, requests: Sequence[tuple[str, int, Buffer]]) -> dict[int, str]:
-        starts = offsets(np.array([len(r[2]) for r in requests], np.int64))
-        into, names = Blobs(np.empty(starts[-1], np.uint8), starts), Blobs.of([to_bytes(r[0]) for r in requests])
-        try:
-            failed = self.read_spans(names, np.arange(len(requests)), np.array([r[1] for r in requests]), into)
-        except ChangedError as error:
-            raise EOFError(error.name) from None
-        for request, data in zip(requests, into.each()):
-            memoryview(request[2])[:] = data.data
-        return failed
 
     @abstractmethod
     def draft(self, name: str) -> Draft: ...

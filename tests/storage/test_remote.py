@@ -169,3 +169,18 @@ def test_a_store_that_was_in_use_works_after_forks(gcs, root):
 )
 def test_credentials_are_cut_from_text(text, shown):
     assert redact(text) == (shown or text)
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_signed_labels_reach_no_message_or_output(s3, tmp_path, caplog, refused):
+    caplog.set_level("INFO", "augpipe")
+    source = write_tree(tmp_path / "in", {f"{n}.jpg": encoded(picture(n)) for n in range(2)})
+    s3.objects["labels.csv"] = b"file,label\n0.jpg,ant\n1.jpg,bee\n"
+    s3.refusals = {"labels.csv": ["AccessDenied"]} if refused else {}
+    try:
+        told = augpipe.materialize(source, tmp_path / "out", labels=f"{s3.url}/b/labels.csv?sig=a/hunter", copies=1)
+    except augpipe.AugpipeError as error:
+        told = error
+    assert isinstance(told, augpipe.AugpipeError) == refused
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert "hunter" not in f"{told} {caplog.text}" and b"hunter" not in written
