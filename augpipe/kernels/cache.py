@@ -22,6 +22,7 @@ import numba
 import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -35,7 +36,8 @@ class KernelCache(NullCache):
         self._function = function
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own cache loads the whole compiler here, which takes longer than a small job.
+        rtsys.initialize(context)
         name = self._file_name(signature, context.codegen())
         for folder in folders():
             with suppress(OSError):

@@ -34,7 +34,7 @@ _MOST_LINES, _MOST_ROWS = 6, 200
 # A job file may hold these, so that one file serves both commands.
 _ONLY_FOR_RUNNING = {
     *("allow_leaks", "max_rejects", "batch_size", "threads", "processes"),
-    *("rank", "executor", "ray_address"),
+    *("rank", "world_size", "executor", "ray_address"),
 }
 
 

@@ -1,0 +1,111 @@
+"""Huffman coding of quantised blocks, in passes that hardly branch: a mispredicted branch costs more than a code.
+
+Each block first becomes symbols: its DC difference, each coefficient that is not zero, and its end. A symbol holds
+`bits << 16 | region << 10 | place << 4 | size`, with a place of 0 for the first and the last. Its low half, less the
+place of the symbol before, indexes a table of codes. A code is `bits << 6 | length`, with room for the symbol's bits.
+"""
+
+import numpy as np
+
+from augpipe.kernels.portable import Array, compiled, f32, i32, i64, inlined, u32, u64
+from augpipe.kernels.simd import leading_zeros, store_word, swap_bytes
+from augpipe.kernels.vectors import Memory, Vector, vectorised
+
+SYMBOLS_A_BLOCK = 65
+GROUP = 32  # codes that are joined at once; an array of symbols needs as many to spare
+
+_DC, _AC, _END, _CHROMA = 0, 1 << 10, 3 << 10, 4 << 10  # regions of the table; the ends lie below theirs
+_PLACE = 63 << 4
+_LONG_RUN = 63  # as a length: more than 15 zeros come first, which takes further codes
+_SIXTEEN_ZEROS = 0xF0
+_LONGEST_PUT = 57
+
+
+def code_table(codes: np.ndarray) -> np.ndarray:
+    """From each plane's 256 DC and 256 AC codes, as `code << 5 | length`."""
+    table, sizes = np.zeros((2, _CHROMA), np.int64), np.arange(256) % 16
+    for region, (dc, ac) in zip(table, codes.reshape(2, 2, 256).astype(np.int64)):
+        dc, ac = (((each >> 5) << sizes + 6 | (each & 31) + sizes) * (each > 0) for each in (dc, ac))
+        region[_DC : _DC + 16], region[_AC + 16 : _AC + 1024] = dc[:16], np.append(ac, [_LONG_RUN] * 752)
+        region[_END - 62 * 16 : _END + 1 : 16] = ac[0]  # a block that is full needs no end
+    return table.astype(u32).ravel()
+
+
+@compiled
+def code_blocks(
+    blocks: Array, previous: Array, table: Array, symbols: Array, codes: Array, plain: Array, bits: int, at: int
+) -> tuple[int, int]:
+    """Appends units of six blocks to `plain`, which holds `at` bits that end with `bits`. Returns those two.
+
+    `previous` has each plane's last DC level. `symbols` and `codes` are working space.
+    """
+    count = 1  # after an end that is not coded
+    symbols[0] = _END
+    for block in range(len(blocks) // 64):
+        plane = u64(max(block % 6 - 3, 0))
+        region, level = _CHROMA * (plane > 0), blocks[u64(64 * block)]
+        change, previous[plane] = level - previous[plane], level
+        size = 64 - leading_zeros(u64(abs(change)))
+        end = _append_ac(blocks, 64 * block, region + _AC, symbols, count + 1)
+        symbols[u64(count)] = ((change - (change < 0)) & ((1 << size) - 1)) << 16 | region + _DC | size
+        symbols[u64(end)], count = region + _END, end + 1
+    for n in range(count - 1):
+        symbol = symbols[u64(n + 1)]
+        codes[n] = table[u64((symbol & 0xFFFF) - (symbols[n] & _PLACE))] | symbol >> 16 << 6
+    codes[count - 1 : count - 1 + GROUP] = 0
+    joined = np.empty(GROUP // 2, np.uint64)
+    for first in range(0, count - 1, GROUP):
+        _join_fours(codes, first, joined)
+        for k in range(GROUP // 4):
+            if joined[GROUP // 4 + k] <= _LONGEST_PUT:
+                bits, at = put(plain, bits, at, joined[k], joined[GROUP // 4 + k])
+            else:
+                for n in range(first + 4 * k, first + 4 * k + 4):
+                    bits, at = _put_one(plain, bits, at, codes[n], symbols[n], symbols[n + 1], table)
+    return bits, at
+
+
+@vectorised
+def _append_ac(blocks: Memory, start: Vector, region: Vector, symbols: Memory, to: Vector) -> Vector:
+    """Returns where the symbols end."""
+    parts = []
+    for first in range(0, 64, 16):
+        level = blocks.load(start + first, 16)
+        level = level & [0, *[-1] * 15] if first == 0 else level
+        sign = level >> 31
+        size = (level.to(f32).view(i32) >> 23 & 255) - 126 & 15  # from the float's exponent
+        bits = level + sign & (level.filled(1, i32, 16) << size) - 1
+        parts.append((bits << 16 | size | region.to(i32) | np.arange(first, first + 16) << 4).where(level).nonzero())
+    for packed, count in parts:
+        symbols.store(to, packed)
+        to = to + count
+    return to
+
+
+@vectorised
+def _join_fours(codes: Memory, first: Vector, joined: Memory) -> None:
+    """The bits of each four codes, and then their lengths."""
+    group = codes.load(first, GROUP)
+    bits, length = [group.filled(0, u64, GROUP // 4)] * 2
+    for k in range(4):
+        code = group.pick(range(k, GROUP, 4)).to(u64)
+        bits, length = bits << (code & 63) | code >> 6, length + (code & 63)
+    joined.store(0, bits.join(length))
+
+
+@inlined
+def _put_one(plain: Array, bits: int, at: int, code: int, before: int, symbol: int, table: Array) -> tuple[int, int]:
+    if code & 63 == _LONG_RUN:
+        ac, zeros = i64(symbol & 0xFC00) + 16, (i64(symbol & _PLACE) - i64(before & _PLACE) >> 4) - 1
+        for _ in range(zeros >> 4):
+            bits, at = put(plain, bits, at, u64(table[ac + _SIXTEEN_ZEROS] >> 6), u64(table[ac + _SIXTEEN_ZEROS] & 63))
+        code = table[ac + ((zeros & 15) << 4) + (symbol & 15)] | symbol >> 16 << 6
+    return put(plain, bits, at, u64(code >> 6), u64(code & 63))
+
+
+@inlined
+def put(plain: Array, bits: int, at: int, more: int, length: int) -> tuple[int, int]:
+    """Writes the byte that is begun and all after it again, which costs less than asking whether a word is full."""
+    bits = bits << length | more
+    store_word(plain, i64(at >> u64(3)), swap_bytes(bits << (u64(0) - (at & u64(7)) - length & u64(63))))
+    return bits, at + length

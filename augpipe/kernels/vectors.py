@@ -1,0 +1,168 @@
+"""SIMD code written with operators, for the loops that Numba cannot vectorise by itself.
+
+A `@vectorised` function runs once, while its caller is being compiled, and each operation on a `Vector` emits an
+instruction. So its Python loops are unrolled and its lists are registers. LLVM fits the vectors to whatever width the
+processor has. Nothing checks bounds.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike
+
+
+def _element(dtype: np.dtype) -> Any:
+    return ir.FloatType() if dtype == np.float32 else ir.IntType(8 * dtype.itemsize)
+
+
+def _operator(on_integers: str, on_floats: str = "") -> Callable[["Vector", Any], "Vector"]:
+    def apply(self: "Vector", other: Any) -> "Vector":
+        emit = getattr(self.builder, on_floats if self.dtype.kind == "f" else on_integers)
+        return self._with(emit(self.value, self._matched(other)))
+
+    return apply
+
+
+class Vector:
+    """Numbers of one type, side by side. The other operand may be a vector, one number or a list of constants."""
+
+    def __init__(self, builder: Any, value: Any, dtype: DTypeLike) -> None:
+        self.builder, self.value, self.dtype = builder, value, np.dtype(dtype)
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__ = _operator("sub", "fsub")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lshift__ = _operator("shl")
+
+    def __rshift__(self, other: Any) -> "Vector":
+        return _operator("lshr" if self.dtype.kind == "u" else "ashr")(self, other)
+
+    def __len__(self) -> int:
+        return self.value.type.count
+
+    def filled(self, number: float, dtype: DTypeLike, count: int) -> "Vector":
+        """A constant vector, for the same function as this one."""
+        return self._with(ir.Constant(ir.VectorType(_element(np.dtype(dtype)), count), [number] * count), dtype)
+
+    def to(self, dtype: DTypeLike) -> "Vector":
+        """Converted as C does: floats are truncated, and integers cut or extended."""
+        dtype = np.dtype(dtype)
+        if "f" in (dtype.kind, self.dtype.kind):
+            how = "sitofp" if dtype.kind == "f" else "fptosi"
+        else:
+            how = "trunc" if dtype.itemsize < self.dtype.itemsize else "zext" if self.dtype.kind == "u" else "sext"
+        return self._with(getattr(self.builder, how)(self.value, ir.VectorType(_element(dtype), len(self))), dtype)
+
+    def view(self, dtype: DTypeLike) -> "Vector":
+        """The same bits as another type."""
+        count = len(self) * self.dtype.itemsize // np.dtype(dtype).itemsize
+        return self._with(self.builder.bitcast(self.value, ir.VectorType(_element(np.dtype(dtype)), count)), dtype)
+
+    def pick(self, positions: Iterable[int], other: "Vector | None" = None) -> "Vector":
+        """The elements at those positions, which count on through `other`."""
+        positions = [int(position) for position in positions]
+        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(positions)), positions)
+        return self._with(self.builder.shuffle_vector(self.value, (other or self).value, mask))
+
+    def join(self, other: "Vector") -> "Vector":
+        return self.pick(range(2 * len(self)), other)
+
+    def nonzero(self) -> tuple["Vector", "Vector"]:
+        """The elements that are not zero, moved to the front; and how many there are."""
+        builder, kind = self.builder, self.value.type
+        flags = builder.icmp_signed("!=", self.value, self._matched(0))
+        name = f"llvm.experimental.vector.compress.v{len(self)}i{8 * self.dtype.itemsize}"
+        compress = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, flags.type, kind]), name)
+        count = builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(len(self))), ir.IntType(64)))
+        return self._with(builder.call(compress, [self.value, flags, self.value])), _scalar(builder, count)
+
+    def where(self, other: "Vector") -> "Vector":
+        """Zero where `other` is."""
+        zeros = self._matched(0)
+        return self._with(self.builder.select(self.builder.icmp_signed("!=", other.value, zeros), self.value, zeros))
+
+    def _with(self, value: Any, dtype: DTypeLike | None = None) -> "Vector":
+        return Vector(self.builder, value, self.dtype if dtype is None else dtype)
+
+    def _matched(self, other: Any) -> Any:
+        if isinstance(other, Vector):
+            return other.value if len(other) == len(self) else other.pick([0] * len(self)).value
+        return ir.Constant(self.value.type, np.broadcast_to(other, len(self)).tolist())
+
+
+def _scalar(builder: Any, integer: Any) -> Vector:
+    return Vector(builder, builder.bitcast(integer, ir.VectorType(ir.IntType(64), 1)), np.int64)
+
+
+class Memory:
+    """A contiguous array, as a vectorised function sees it. Places are constants, or vectors of one integer."""
+
+    def __init__(self, builder: Any, start: Any, dtype: np.dtype) -> None:
+        self._builder, self._start, self._dtype = builder, start, dtype
+
+    def load(self, at: Vector | int, count: int = 1) -> Vector:
+        return Vector(self._builder, self._builder.load(self._pointer(at, count), align=1), self._dtype)
+
+    def store(self, at: Vector | int, vector: Vector) -> None:
+        self._builder.store(vector.value, self._pointer(at, len(vector)), align=1)
+
+    def _pointer(self, at: Vector | int, count: int) -> Any:
+        builder = self._builder
+        index = builder.extract_element(at.value, ir.IntType(32)(0)) if isinstance(at, Vector) else ir.IntType(64)(at)
+        return builder.bitcast(
+            builder.gep(self._start, [index]), ir.VectorType(_element(self._dtype), count).as_pointer()
+        )
+
+
+def vectorised(function: Callable[..., Vector | None]) -> Any:
+    """Makes it callable from compiled loops. Arrays become `Memory`; integers, in and out, are vectors of one."""
+
+    def typed(typing: Any, *kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def wrapped(kind: Any, value: Any) -> Memory | Vector:
+                if isinstance(kind, types.Array):
+                    start = context.make_array(kind)(context, builder, value).data
+                    return Memory(builder, start, np.dtype(kind.dtype.name))
+                return _scalar(builder, value)
+
+            result = function(*map(wrapped, signature.args, values))
+            return builder.bitcast(result.value, ir.IntType(64)) if result else context.get_dummy_value()
+
+        returns = types.int64 if inspect.signature(function).return_annotation is Vector else types.none
+        return returns(*(kind if isinstance(kind, types.Array) else types.int64 for kind in kinds)), generate
+
+    # Numba matches a call's arguments to the names in this signature.
+    context = inspect.Parameter("typing", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    typed.__signature__ = inspect.Signature([context, *inspect.signature(function).parameters.values()])  # type: ignore[attr-defined]
+    return intrinsic(typed)
+
+
+def repeat(times: Vector, state: Sequence[Vector], step: Callable[..., Sequence[Vector]]) -> list[Vector]:
+    """A loop at run time: `state = step(n, *state)` for each n under `times`."""
+    builder = times.builder
+    cells = [cgutils.alloca_once_value(builder, vector.value) for vector in state]
+
+    def current() -> list[Vector]:
+        return [Vector(builder, builder.load(cell), vector.dtype) for cell, vector in zip(cells, state)]
+
+    with cgutils.for_range(builder, builder.extract_element(times.value, ir.IntType(32)(0))) as loop:
+        for cell, vector in zip(cells, step(_scalar(builder, loop.index), *current())):
+            builder.store(vector.value, cell)
+    return current()
+
+
+def transposed(rows: Sequence[Vector], unit: int = 1) -> list[Vector]:
+    """Each square of these rows that lie side by side, transposed. A cell of a square is `unit` elements."""
+    side, half = len(rows), len(rows) // 2
+    cells = np.arange(2 * len(rows[0])).reshape(2, -1, 2, half, unit)  # by row, square, half of that and cell
+    low, high = cells.transpose(2, 1, 3, 0, 4).reshape(2, -1)
+    for _ in range(side.bit_length() - 1):
+        rows = [rows[n].pick(positions, rows[n + half]) for n in range(half) for positions in (low, high)]
+    return list(rows)
