@@ -55,17 +55,27 @@ def _say_scores(rows: Any) -> None:
 @click.option("--dataset", "datasets", multiple=True, metavar="OUT", help="Also train from shards made of TRAIN.")
 @json_option
 def evaluate(train: str, test: str, as_json: bool, **options: Any) -> None:
-    """Train a small network with each policy and compare test errors."""
+    """Train with each policy and without, and compare test errors."""
     outcomes = augpipe.evaluate(train, test, **options)
     if as_json:
-        return say_json([{**item._asdict(), "mean": item.mean, "spread": item.spread} for item in outcomes])
+        derived = "mean", "spread", "verdict"
+        return say_json([item._asdict() | {name: getattr(item, name) for name in derived} for item in outcomes])
     say_table(
-        ("Policy", "Test error, %", "Each seed"),
+        ("Policy", "Crop", "Test error, %", "Each seed", "Gain on no policy", ""),
         [
-            (item.arm, f"{item.mean:.2f}" + ("" if item.spread is None else f" +/- {item.spread:.2f}"), item.errors)
+            (item.arm, item.crop, _give_or_take(f"{item.mean:.2f}", item.spread), item.errors, gain, item.verdict or "")
             for item in outcomes
+            for gain in ["" if item is outcomes[0] else _give_or_take(f"{item.gain:+.2f}", item.noise)]
         ],
     )
+    if outcomes[-1].noise is not None:
+        say("\nAn error is +/- its standard deviation over seeds. A gain is +/- its noise: a 95% interval.")
+    elif len(outcomes) > 1:
+        say("\nOne seed cannot tell a gain from noise. Give --seeds 3.")
+
+
+def _give_or_take(value: str, amount: float | None) -> str:
+    return value if amount is None else f"{value} +/- {amount:.2f}"
 
 
 @click.command()

@@ -47,29 +47,6 @@ class SourceKeywords(TypedDict, total=False):
     """What an image has: one class, several labels, or numbers."""
 
 
-class EvaluateKeywords(SourceKeywords, total=False):
-    """The keywords of `EvaluateOptions`."""
-
-    batch_size: int
-    """Images a step."""
-    copies: int | None
-    """Train as if from this many stored copies. Default: online."""
-    epochs: int
-    """Length of a training."""
-    flip: bool
-    """Flip at random while training."""
-    max_images: int
-    """Use a stratified sample of at most this many of each set."""
-    pairing: bool | float
-    """Add arms with SamplePairing in this share of the copies or epochs."""
-    seeds: int
-    """Trainings of each arm."""
-    size: int | Sequence[int] | str | None
-    """Training size. Default: the images' own up to 64, else 64."""
-    width: int | None
-    """Network width. Default: 64 on a GPU, 16 on the CPU."""
-
-
 class ImageKeywords(SourceKeywords, total=False):
     """The keywords of `ImageOptions`."""
 
@@ -97,19 +74,13 @@ class ImageKeywords(SourceKeywords, total=False):
     """Output size. Default: the images' own if all share one up to 512, else 224."""
 
 
-class ModelKeywords(SourceKeywords, total=False):
-    """The keywords of `ModelOptions`."""
+class ModelChoiceKeywords(SourceKeywords, total=False):
+    """The keywords of `ModelChoiceOptions`."""
 
     architecture: str | None
-    """The timm architecture of a checkpoint."""
-    fit_share: float
-    """Share that fits the model; the rest scores."""
-    fit_steps: int | None
-    """Training steps. Default: from the data's size."""
-    input_size: int | None
-    """Side of the model's input. Default: its own; 128 for the default model."""
-    max_images: int
-    """Work on a stratified sample of at most this many."""
+    """The timm architecture of a checkpoint that does not name it."""
+    input_size: int | Sequence[int] | str | None
+    """The model's input. Default: its own; 128 for the default model."""
     mean: Sequence[float] | str | None
     """Normalisation of levels from 0 to 1. Default: the model's own."""
     model: Any
@@ -138,6 +109,50 @@ class CopyKeywords(ImageKeywords, total=False):
     """Share of the copies made with SamplePairing."""
 
 
+class EvaluateKeywords(ModelChoiceKeywords, total=False):
+    """The keywords of `EvaluateOptions`."""
+
+    batch_size: int | None
+    """Images a step. Default: 32; scratch: 125."""
+    copies: int | None
+    """Train as if from this many stored copies. Default: online."""
+    crop: Literal["random", "center", "pad", "none"] | None
+    """As for materialize, in every arm."""
+    crop_scale: Sequence[float] | str | None
+    """As for materialize, in every arm."""
+    epochs: int | None
+    """Length of a training. Default: the policies' own, else 16; scratch: 60."""
+    fill: str | int | Sequence[int]
+    """What warps uncover."""
+    flip: bool
+    """Flip at random while training, in every arm. Default: where a policy names flips."""
+    learning_rate: float | None
+    """AdamW's peak. Default: 0.001 for a model with batch norm, else 0.00005."""
+    max_images: int
+    """Use a stratified sample of at most this many of each set."""
+    pairing: bool | float
+    """Add arms with SamplePairing in this share of the copies or epochs."""
+    seeds: int
+    """Trainings of each arm."""
+    size: int | Sequence[int] | str | None
+    """Training size. Default: what materialize would store; scratch: up to 64."""
+    steps: int | None
+    """Length of a training in steps, instead of --epochs."""
+    width: int | None
+    """scratch: network width. Default: 64 on a GPU, 16 on the CPU."""
+
+
+class ModelKeywords(ModelChoiceKeywords, total=False):
+    """The keywords of `ModelOptions`."""
+
+    fit_share: float
+    """Share that fits the model; the rest scores."""
+    fit_steps: int | None
+    """Training steps. Default: from the data's size."""
+    max_images: int
+    """Work on a stratified sample of at most this many."""
+
+
 class SampleKeywords(ImageKeywords, total=False):
     """The keywords of `SampleOptions`."""
 
@@ -163,6 +178,23 @@ class SampleKeywords(ImageKeywords, total=False):
     """Read this copy, whatever the epoch."""
     threads: int | None
     """Threads. Default: this process's share of the cores."""
+
+
+class BatchKeywords(SampleKeywords, total=False):
+    """The keywords of `BatchOptions`."""
+
+    batch_size: int
+    """Samples a batch."""
+    drop_last: bool
+    """Leave out the samples that do not fill a batch."""
+    num_workers: int
+    """How many readers share a rank's batches. Each gets as many."""
+    rank: int
+    """This process's place among those that share an epoch, from 0."""
+    shuffle: bool | None
+    """A new order each epoch. Default: for training only."""
+    world_size: int
+    """How many ranks share an epoch."""
 
 
 class SearchKeywords(ModelKeywords, total=False):
@@ -202,23 +234,6 @@ class SearchKeywords(ModelKeywords, total=False):
     """paper: trials kept a round."""
     trials: int
     """paper: trials a round."""
-
-
-class BatchKeywords(SampleKeywords, total=False):
-    """The keywords of `BatchOptions`."""
-
-    batch_size: int
-    """Samples a batch."""
-    drop_last: bool
-    """Leave out the samples that do not fill a batch."""
-    num_workers: int
-    """How many readers share a rank's batches. Each gets as many."""
-    rank: int
-    """This process's place among those that share an epoch, from 0."""
-    shuffle: bool | None
-    """A new order each epoch. Default: for training only."""
-    world_size: int
-    """How many ranks share an epoch."""
 
 
 class TorchMapKeywords(SampleKeywords, total=False):

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import model_validator
 
 from augpipe import limits
-from augpipe.options.base import RAY_ADDRESS, Items, PathText, Size, Triple, Word, option
+from augpipe.options.base import RAY_ADDRESS, Fill, Items, PathText, Shares, Size, Triple, Word, option
 from augpipe.options.sources import SourceOptions
 from augpipe.policy import Schedule
+from augpipe.policy.crops import Crop
 from augpipe.policy.schedule import paired_copies
 
 # Fast AutoAugment's, without SamplePairing.
@@ -16,31 +17,51 @@ PAPER_OPS = (
     *("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "AutoContrast", "Invert", "Equalize"),
     *("Solarize", "Posterize", "Contrast", "Color", "Brightness", "Sharpness", "Cutout"),
 )
+DEFAULT_MODEL = "timm/resnet18.a1_in1k"
+USUAL_EPOCHS = 16  # a default job stores as many copies
+
+_LARGEST_INPUT = 1024
 
 
-class ModelOptions(SourceOptions):
-    """The model that scores policies, and how it is fitted."""
+class ModelChoiceOptions(SourceOptions):
+    """A model, and what it takes."""
 
     model: Any = option(
-        "timm/resnet18.a1_in1k", "NAME|PATH|scratch", "A timm or Hugging Face name, a checkpoint, or an .onnx file."
+        DEFAULT_MODEL, "NAME|PATH|scratch", "A timm or Hugging Face name, a checkpoint, or an .onnx file."
     )
-    architecture: str | None = option(None, "NAME", "The timm architecture of a checkpoint.")
-    input_size: int | None = option(
-        None, "N", "Side of the model's input. Default: its own; 128 for the default model.", ge=8, le=1024
-    )
+    architecture: str | None = option(None, "NAME", "The timm architecture of a checkpoint that does not name it.")
+    input_size: Size | None = option(None, "N|HxW", "The model's input. Default: its own; 128 for the default model.")
     mean: Triple | None = option(None, "R,G,B", "Normalisation of levels from 0 to 1. Default: the model's own.")
     std: Triple | None = option(None, "R,G,B", "The divisor of that normalisation.")
+
+    @property
+    def model_path(self) -> str:
+        """The model's name or path; empty for a callable."""
+        return "" if callable(self.model) else str(self.model)
+
+    @model_validator(mode="after")
+    def _fits_the_model(self) -> Self:
+        name = self.model_path
+        is_checkpoint = os.path.isfile(os.path.expanduser(name)) and not name.endswith(".onnx")
+        self.only_with(is_checkpoint, "to a --model that is a file of weights", "architecture")
+        self.only_with(name != "scratch", "to a pretrained model", "mean", "std")
+        if self.input_size and not 8 <= min(self.input_size) <= max(self.input_size) <= _LARGEST_INPUT:
+            raise ValueError(f"--input-size must be from 8 to {_LARGEST_INPUT}.")
+        if self.std and min(self.std) <= 0:
+            raise ValueError("--std must be above 0.")
+        return self
+
+
+class ModelOptions(ModelChoiceOptions):
+    """The model that scores policies, and how it is fitted."""
+
     max_images: int = option(4000, "N", "Work on a stratified sample of at most this many.", ge=20)
     fit_share: float = option(0.6, "SHARE", "Share that fits the model; the rest scores.", gt=0, lt=1)
     fit_steps: int | None = option(None, "N", "Training steps. Default: from the data's size.", ge=0)
 
     @model_validator(mode="after")
-    def _fits_the_model(self) -> Self:
-        name = "" if callable(self.model) else str(self.model)
-        is_checkpoint = os.path.isfile(os.path.expanduser(name)) and not name.endswith(".onnx")
-        self.only_with(is_checkpoint, "to a --model that is a file of weights", "architecture")
-        self.only_with(name != "scratch", "to a pretrained model", "mean", "std")
-        trainable = name and not name.endswith(".onnx")
+    def _can_be_fitted(self) -> Self:
+        trainable = self.model_path and not self.model_path.endswith(".onnx")
         self.only_with(trainable or not self.fit_steps, "to a model that augpipe can train", "fit_steps")
         return self
 
@@ -84,17 +105,32 @@ class SearchOptions(ModelOptions):
         return self
 
 
-class EvaluateOptions(SourceOptions):
+class EvaluateOptions(ModelChoiceOptions):
     """Options of `evaluate`."""
 
+    model: Any = option(
+        None, "NAME|PATH|scratch", f"The model to fine-tune. Default: {DEFAULT_MODEL}; scratch up to 64 px."
+    )
+    input_size: Size | None = option(None, "N|HxW", "Scale the stored images to this for the model.")
     seeds: int = option(3, "N", "Trainings of each arm.", ge=1)
-    epochs: int = option(60, "N", "Length of a training.", ge=1)
+    epochs: int | None = option(
+        None, "N", f"Length of a training. Default: the policies' own, else {USUAL_EPOCHS}; scratch: 60.", ge=1
+    )
+    steps: int | None = option(None, "N", "Length of a training in steps, instead of --epochs.", ge=1)
+    batch_size: int | None = option(None, "N", "Images a step. Default: 32; scratch: 125.", ge=2)
+    learning_rate: float | None = option(
+        None, "RATE", "AdamW's peak. Default: 0.001 for a model with batch norm, else 0.00005.", gt=0
+    )
     copies: int | None = option(None, "N", "Train as if from this many stored copies. Default: online.", ge=1)
     pairing: bool | float = option(0.0, "SHARE", "Add arms with SamplePairing in this share of the copies or epochs.")
-    size: Size | None = option(None, "N|HxW", "Training size. Default: the images' own up to 64, else 64.")
-    flip: bool = option(False, "", "Flip at random while training.")
-    width: int | None = option(None, "N", "Network width. Default: 64 on a GPU, 16 on the CPU.", ge=2)
-    batch_size: int = option(125, "N", "Images a step.", ge=2)
+    size: Size | None = option(
+        None, "N|HxW", "Training size. Default: what materialize would store; scratch: up to 64."
+    )
+    crop: Annotated[Crop, Word] | None = option(None, "random|center|pad|none", "As for materialize, in every arm.")
+    crop_scale: Shares | None = option(None, "LOW:HIGH", "As for materialize, in every arm.")
+    fill: Fill = option((0, 0, 0), "COLOUR|reflect", "What warps uncover.")
+    flip: bool = option(False, "", "Flip at random while training, in every arm. Default: where a policy names flips.")
+    width: int | None = option(None, "N", "scratch: network width. Default: 64 on a GPU, 16 on the CPU.", ge=2)
     max_images: int = option(60_000, "N", "Use a stratified sample of at most this many of each set.", ge=20)
 
     @property
@@ -102,12 +138,26 @@ class EvaluateOptions(SourceOptions):
         """As `stream` would follow it: online the share sets the cycle, and stored it divides the copies."""
         return Schedule() if self.copies else Schedule().with_share(self.pairing)
 
+    def with_model(self, small: bool) -> Self:
+        """With the model settled, now that the images are known to be `small` or not."""
+        default = "scratch" if small or self.width else DEFAULT_MODEL
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return self.parse(given | {"model": default if self.model is None else self.model})
+
+    @model_validator(mode="after")
+    def _fits_the_trainer(self) -> Self:
+        self.only_with(not self.epochs, "without --epochs", "steps")
+        self.only_with(self.model in (None, "scratch"), "with --model scratch", "width")
+        pretrained = "input_size", "learning_rate", "crop", "crop_scale"
+        self.only_with(self.model != "scratch", "to a pretrained --model", *pretrained)
+        if self.model_path.endswith(".onnx"):
+            raise ValueError("An ONNX model cannot be fine-tuned. Give --model its name, or a checkpoint.")
+        return self
+
     @model_validator(mode="after")
     def _pairing_takes_effect(self) -> Self:
         if not 0 <= self.pairing <= 1:
             raise ValueError(f"--pairing is {self.pairing}. Give a share from 0 to 1.")
         if self.pairing and self.copies and not 0 < paired_copies(self.copies, self.pairing) < self.copies:
             raise ValueError(f"--pairing {self.pairing} of {self.copies} copies must leave some paired and some plain.")
-        if self.pairing and not any(self.schedule.is_paired(epoch, self.epochs) for epoch in range(self.epochs)):
-            raise ValueError(f"--pairing needs more than {self.epochs} epochs: the first and the last are plain.")
         return self

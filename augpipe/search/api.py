@@ -66,7 +66,7 @@ def search_policy(
             "method": settings.method,
             "seed": settings.seed,
             "data": bench.described,
-            "model": {"name": model_name(settings), "input_size": bench.network and bench.network.size},
+            "model": {"name": model_name(settings), "input_size": _side_or_size(bench.network and bench.network.size)},
             "settings": {
                 **settings.model_dump(include=_SETTINGS[settings.method] | {"fit_share", "fit_steps"}),
                 "ops": [op.name for op in ops],
@@ -148,6 +148,10 @@ def _random_policy(ops: Sequence[Op], settings: SearchOptions) -> Policy:
     rng = np.random.default_rng(settings.seed)
     rows = ([ops[n] for n in row] for row in rng.integers(len(ops), size=(500, settings.length)))
     return Policy(tuple(tuple(Step(op.name, rng.random(), op.at_level(rng.random())) for op in row) for row in rows))
+
+
+def _side_or_size(size: Any) -> Any:
+    return size and (size[0] if size[0] == size[1] else list(size))
 
 
 def _without_name(score: Score) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A bounded, labelled sample of a source, held on the device."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +15,16 @@ from augpipe.kernels.images import Images
 from augpipe.kernels.portable import Array
 from augpipe.policy import Policy
 from augpipe.progress import log, progress
-from augpipe.render import Copy, Recipe, Renderer
+from augpipe.render import Copy, Recipe, Rendered, Renderer
 from augpipe.render.survey import Survey
 from augpipe.sources import Index
 
 _BATCH = 128
 _FEWEST_A_CLASS = 4
+
+
+def torch_device(backend: Backend) -> torch.device:
+    return torch.device("cpu" if backend.device_id is None else f"cuda:{backend.device_id}")
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class LabelledImages:
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cpu" if self.backend.device_id is None else f"cuda:{self.backend.device_id}")
+        return torch_device(self.backend)
 
     def subset(self, chosen: np.ndarray) -> "LabelledImages":
         pixels = self.pixels[self.backend.xp.asarray(chosen)]
@@ -59,33 +64,47 @@ def load_images(
     index: Index, size: tuple[int, int], seen: Survey, most: int, backend: Backend, rng: np.random.Generator
 ) -> LabelledImages:
     """At most `most`, at `size`: whole if the training images were `seen` to share a size, else their centres."""
+    recipe = Recipe(Policy.load(None), size, "none" if seen.size else "center", levels=seen.levels)
+    samples, pixels = zip(*readable_sample(index, recipe, most, backend, rng))
+    kept = np.concatenate(samples)
+    groups = index.groups[kept] if len(index.groups) else np.arange(len(kept))
+    return LabelledImages(
+        backend, backend.xp.concatenate(pixels), index.labels[kept].astype(np.int64), groups, index.classes
+    )
+
+
+def readable_sample(
+    index: Index, recipe: Recipe, most: int, backend: Backend, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, Array]]:
+    """Batches of sample numbers and pixels, of at most `most` images. Bad ones are left out with a warning."""
     if index.target != "class":
         raise UsageError(f"Searching and evaluating need one class an image, not --target {index.target}.")
     if (index.labels < 0).any():
         raise AugpipeError("The source has no labels. See docs/sources.md for how to give them.")
-    samples = np.sort(_stratified(index.labels, most, rng))
-    recipe = Recipe(Policy.load(None), size, "none" if seen.size else "center", levels=seen.levels)
-    renderer = Renderer(index, recipe, backend, _BATCH, False)
-    parts, kept = [], []
+    samples, any_read = np.sort(_stratified(index.labels, most, rng)), False
+    with progress("Decoding", len(samples), "images") as advance:
+        for batch, done in rendered(index, recipe, samples, backend):
+            advance(len(batch))
+            for sample, reason in done.rejects.items():
+                log.warning("Left out %s: %s", index.name(sample), reason)
+            if done.outputs:
+                any_read = True
+                yield batch[done.kept], done.outputs[0]
+    if not any_read:
+        raise AugpipeError("None of the source's images can be decoded.")
 
-    def render(batch: np.ndarray) -> tuple[np.ndarray, list[Array], dict[int, str]]:
-        done = renderer.render(batch, np.arange(len(batch)), [Copy(0)], lambda pixels: pixels)
-        return batch[done.kept], done.outputs, done.rejects
+
+def rendered(
+    index: Index, recipe: Recipe, samples: np.ndarray, backend: Backend
+) -> Iterator[tuple[np.ndarray, Rendered[Array]]]:
+    """Batches of `samples`, each with its first copy."""
+    renderer = Renderer(index, recipe, backend, _BATCH, False)
+
+    def render(batch: np.ndarray) -> tuple[np.ndarray, Rendered[Array]]:
+        return batch, renderer.render(batch, np.arange(len(batch)), [Copy(0)], lambda pixels: pixels)
 
     batches = np.array_split(samples, -(-len(samples) // _BATCH))
-    with progress("Decoding", len(samples), "images") as advance:
-        for good, outputs, rejects in ordered_map(render, batches, cores() if backend.name == "cpu" else 1):
-            parts += outputs
-            kept += good.tolist()
-            advance(len(good) + len(rejects))
-            for sample, reason in rejects.items():
-                log.warning("Left out %s: %s", index.name(sample), reason)
-    if not kept:
-        raise AugpipeError("None of the source's images can be decoded.")
-    groups = index.groups[kept] if len(index.groups) else np.arange(len(kept))
-    return LabelledImages(
-        backend, backend.xp.concatenate(parts), index.labels[kept].astype(np.int64), groups, index.classes
-    )
+    return ordered_map(render, batches, cores() if backend.name == "cpu" else 1)
 
 
 def _stratified(labels: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

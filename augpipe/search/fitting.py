@@ -14,7 +14,7 @@ from augpipe.search.models import Network
 from augpipe.search.training import (
     Batch,
     Classifier,
-    error_rate,
+    mistakes,
     outputs,
     place,
     shuffled_batches,
@@ -53,9 +53,9 @@ def fit(network: Network | None, data: LabelledImages, options: ModelOptions, se
     if _knows_the_classes(network, checked):
         return network, "used as it is"
     network.drop_classifier()
-    total = steps(_TUNING_EPOCHS, _TUNING_STEPS) if network.ours else 0
-    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
-    if total and has_batch_norm:  # training shifts its features at once, and a head fitted before would mislead it
+    total = steps(_TUNING_EPOCHS, _TUNING_STEPS) if network.trainable else 0
+    # Training shifts batch norm's features at once, and a head fitted before would mislead it.
+    if total and network.has_batch_norm:
         network.head = nn.Linear(outputs(network, data.pixels[:2]).shape[1], len(data.classes))
     else:
         network.head = _linear_head(outputs(network, data.pixels), data)
@@ -67,9 +67,9 @@ def fit(network: Network | None, data: LabelledImages, options: ModelOptions, se
         with progress("Fine-tuning", total, "steps") as advance:
             train(network, torch.optim.AdamW(network.parameters(), rate, fused=True), batches(), total, advance)
 
-    gentle = 2e-3 if has_batch_norm else 5e-5
+    gentle = 2e-3 if network.has_batch_norm else 5e-5
     tune(gentle)
-    if options.fit_steps is None and error_rate(network, checked) > _UNDERFITTED:
+    if options.fit_steps is None and mistakes(network, checked.pixels, checked.labels).mean() > _UNDERFITTED:
         tune(_BOLDER * gentle)
         total *= 2
     return network, f"fine-tuned for {total} steps"

@@ -14,7 +14,6 @@ from torch.nn import functional
 
 from augpipe.kernels.portable import Array
 from augpipe.progress import Advance
-from augpipe.search.data import LabelledImages
 
 Batch = tuple[Array, np.ndarray]
 Classifier = Callable[[Tensor], Tensor]  # from uint8 (images, height, width, 3) to logits
@@ -105,9 +104,10 @@ def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> I
 @torch.no_grad()
 def outputs(model: Classifier, pixels: Array) -> Tensor:
     images = torch.from_dlpack(pixels)
-    side = max(getattr(model, "size", None) or 0, *images.shape[1:3])
+    side = max(*images.shape[1:3], *getattr(model, "size", None) or ())
     return torch.cat([model(part) for part in images.split(max(8, _PIXELS_AT_ONCE[images.device.type] // side**2))])
 
 
-def error_rate(model: Classifier, data: LabelledImages) -> float:
-    return float((outputs(model, data.pixels).argmax(1).cpu().numpy() != data.labels).mean())
+def mistakes(model: Classifier, pixels: Array, labels: np.ndarray) -> np.ndarray:
+    """Whether the model gets each image wrong."""
+    return outputs(model, pixels).argmax(1).cpu().numpy() != labels

@@ -11,6 +11,7 @@ from augpipe.kernels.backend import Backend
 from augpipe.options import ModelOptions
 from augpipe.policy.files import SMALL_SIDE
 from augpipe.progress import log
+from augpipe.render.recipe import USUAL_SIZE
 from augpipe.render.survey import survey
 from augpipe.search.data import LabelledImages, load_images, searchable, split
 from augpipe.search.fitting import fit
@@ -18,7 +19,7 @@ from augpipe.search.models import Network, load_network
 from augpipe.search.probe import Probe
 from augpipe.sources import ReadOptions, Source, temporary_dataset
 
-_SCRATCH_SIDE, _USUAL_SIDE = 64, 224
+_SCRATCH_SIZE = 64, 64
 
 
 def torch_backend(device: str) -> Backend:
@@ -50,9 +51,9 @@ class Workbench:
             index, seen = dataset.train, survey(dataset.train, options.levels)
             native = seen.size
             network = None if options.model == "scratch" else load_network(options)
-            side = (network.size or _USUAL_SIDE) if network else options.input_size or _SCRATCH_SIDE
+            taken = (network.size or USUAL_SIZE) if network else options.input_size or _SCRATCH_SIZE
             # Small images are augmented as they will be stored, and enlarged for the model afterwards.
-            size = native if native and max(native) <= side else (side, side)
+            size = native if native and max(native) <= max(taken) else taken
             rng = np.random.default_rng(options.seed)
             data = searchable(load_images(index, size, seen, options.max_images, backend, rng))
         described = {

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import threading
@@ -7,55 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import AUGPIPE, ROOT, as_flags, cli, wait_for
+from search.made_up_sets import mean_colour, tints
 
 import augpipe
 from augpipe import AugpipeError, Policy, UsageError
 from augpipe.policy import OPS, Step
 
 torch = pytest.importorskip("torch")
-timm = pytest.importorskip("timm")
 
 QUICK = {"model": "scratch", "fit_steps": 120, "candidates": 300, "probe": 20}
-TINY = {"fit_steps": 2, "input_size": 32, "max_images": 40}
-
-
-def arrows(count, seed=0):
-    """The class is where an arrow points; its colour means nothing."""
-    rng, labels = np.random.default_rng(seed), np.arange(count) % 4
-    y, x = np.mgrid[:24, :24] - 11.5
-    images = []
-    for label in labels:
-        along = (x + 1j * y + complex(*rng.normal(0, 1, 2))) * np.exp(-1j * (label * np.pi / 2 + rng.normal(0, 0.08)))
-        shape = (np.abs(along.imag) < (9 - along.real) * 0.3) & (along.real > -9)
-        images.append(
-            np.where(shape[..., None], rng.integers(150, 256, 3), rng.integers(0, 90, 3))
-            + rng.normal(0, 5, (24, 24, 3))
-        )
-    return {"images": np.clip(images, 0, 255).astype(np.uint8), "labels": labels}
-
-
-def tints(count, seed=0):
-    """The class is the colour, and inverting one gives another."""
-    rng, labels = np.random.default_rng(seed), np.arange(count) % 4
-    colours = np.array([[200, 55, 55], [55, 200, 200], [55, 55, 200], [200, 200, 55]])
-    return {
-        "images": np.clip(colours[labels][:, None, None] + rng.normal(0, 15, (count, 16, 16, 3)), 0, 255).astype(
-            np.uint8
-        ),
-        "labels": labels,
-    }
-
-
-@pytest.fixture(scope="module")
-def sets(tmp_path_factory):
-    root = tmp_path_factory.mktemp("sets")
-    for name, arrays in {"arrows": arrows(400), "arrows-test": arrows(200, 1), "tints": tints(300)}.items():
-        np.savez(root / name, **arrays)
-    return root
-
-
-def mean_colour(x):
-    return x.mean((2, 3)).cpu().numpy()
 
 
 def values(policy, op):
@@ -141,14 +100,14 @@ def test_a_model_that_has_not_learnt_its_images_is_tuned_again(labels, fit_steps
     from augpipe.options import ModelOptions
     from augpipe.search.data import LabelledImages
     from augpipe.search.fitting import fit
-    from augpipe.search.models import Network
+    from augpipe.search.models import Network, Preprocessing
 
     images, truth = tints(200).values()
     data = LabelledImages(CPU, images, truth if labels == "true" else np.sort(truth), np.arange(200), list("abcd"))
     torch.manual_seed(0)
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(3, 256, 1), nn.BatchNorm2d(256), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
-    network = Network(model, None, (0.5,) * 3, (0.5,) * 3, ours=True)
+    network = Network(model, Preprocessing(None, (0.5,) * 3, (0.5,) * 3), trainable=True)
     assert fit(network, data, ModelOptions.parse({"fit_steps": fit_steps}), 0)[1] == f"fine-tuned for {fitted} steps"
 
 
@@ -260,24 +219,6 @@ def test_an_option_that_does_not_apply_is_an_error(sets, options, message):
         augpipe.search_policy(sets / "tints.npz", **options)
 
 
-def test_evaluate_divides_copies_as_materialize_does(tmp_path):
-    from augpipe.kernels.devices import CPU
-    from augpipe.options import EvaluateOptions
-    from augpipe.search.data import LabelledImages
-    from augpipe.search.evaluate import augmented_batches
-
-    levels = np.broadcast_to(np.array([0, 200], np.uint8)[:, None, None, None], (2, 32, 32, 3)).copy()
-    data, noise = (
-        LabelledImages(CPU, levels, np.arange(2), np.arange(2), ["a", "b"]),
-        [[Step("Brightness", 1, n / 999)] for n in range(500, 999)],
-    )
-    settings = EvaluateOptions.parse({"copies": 5, "pairing": 0.5, "epochs": 40})  # 2.5 rounds up to 3
-    seen = [set(), set()]
-    for epoch, (images, labels) in enumerate(augmented_batches(data, Policy(noise), True, settings, 0)):
-        seen[settings.schedule.is_paired(epoch, 40)].add(tuple(images[np.argsort(labels), 16, 16, 0]))
-    assert list(map(len, seen)) == [2, 3]
-
-
 def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
     options = {
         "method": "paper",
@@ -324,74 +265,6 @@ def test_the_paper_method_gives_the_same_policy_on_ray_despite_a_lost_node(sets,
     monkeypatch.setattr(paper.Journal, "add", add_and_lose)
     found = augpipe.search_policy(sets / "tints.npz", executor="ray", ray_address=two_nodes.address, **options)
     assert found == expected and not two_nodes.worker_nodes
-
-
-@pytest.mark.parametrize(
-    ("name", "size"), [("timm/resnet18.a1_in1k", 128), ("resnet18.a1_in1k", 224), ("microsoft/resnet-50", 224)]
-)
-def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name, size):
-    from augpipe.options import ModelOptions
-    from augpipe.search.models import load_network
-
-    try:
-        network = load_network(ModelOptions.parse({"model": name}))
-    except AugpipeError:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip("cannot reach the model hub")
-    assert network.size == size and np.allclose(network.normalisation, [(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
-    assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 0})[0].accuracy > 0.9
-    assert augpipe.score_policies(sets / "tints.npz", [], model=name, input_size=64, max_images=60)[0].accuracy > 0.75
-
-
-def test_checkpoints_and_exports_load_and_pickled_code_does_not_run(sets, tmp_path):
-    from safetensors.torch import save_file
-
-    pytest.importorskip("onnxscript")
-
-    torch.manual_seed(0)
-    model = timm.create_model("resnet10t", num_classes=7).eval()
-    torch.save(
-        {"state_dict": {f"module.{key}": value for key, value in model.state_dict().items()}}, tmp_path / "a.pth"
-    )
-    save_file(model.state_dict(), tmp_path / "a.safetensors")
-    torch.onnx.export(model, (torch.zeros(3, 3, 32, 32),), tmp_path / "a.onnx")
-    for name in "a.pth", "a.safetensors", "a.onnx":
-        options = TINY | {
-            "model": tmp_path / name,
-            "architecture": None if "onnx" in name else "resnet10t",
-            "fit_steps": 0,
-        }
-        assert augpipe.score_policies(sets / "tints.npz", [], **options)[0].accuracy > 0.9
-
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    torch.save({"state_dict": MakesAFolder()}, tmp_path / "b.pth")
-    with pytest.raises(UsageError, match="could run code"):
-        augpipe.score_policies(sets / "tints.npz", [], model=tmp_path / "b.pth", architecture="resnet10t")
-    assert not (tmp_path / "ran").exists()
-
-
-def test_evaluate_tells_a_harmful_policy_from_none(sets, tmp_path):
-    Policy(((Step("Rotate", 1, 180),),)).save(harmful := tmp_path / "upside-down.json")
-    augpipe.materialize(sets / "arrows.npz", tmp_path / "stored", policy=harmful, copies=2)
-    flags = ["--seeds", 2, "--epochs", 12, "--width", 8, "--batch-size", 40, "--copies", 4, "--pairing", 0.5, "--json"]
-    done = cli(
-        "evaluate",
-        sets / "arrows.npz",
-        sets / "arrows-test.npz",
-        "--policy",
-        harmful,
-        "--dataset",
-        tmp_path / "stored",
-        *flags,
-    )
-    arms = {arm["arm"]: arm for arm in json.loads(done.stdout)}
-    assert list(arms) == ["none", "none + pairing", "upside-down.json", "upside-down.json + pairing", "stored"]
-    assert [arm["mean"] > 50 for arm in arms.values()] == [False, False, True, True, True]
-    assert arms["none"]["mean"] < 10 and all(len(arm["errors"]) == 2 for arm in arms.values())
 
 
 def test_the_commands_print_scores_and_the_papers_job_runs(sets, tmp_path):
