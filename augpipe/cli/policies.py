@@ -19,7 +19,7 @@ _policy_option = click.option(
 @config_option
 @json_option
 def search(source: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:
-    """Find a policy for your images by density matching."""
+    """Find a policy, crop and flips for your images and training length."""
     from pathlib import Path
 
     policy, report = (
@@ -27,9 +27,18 @@ def search(source: tuple[str, ...], out: str, as_json: bool, **options: Any) -> 
         options["report"] or Path(out).with_suffix(".html"),
     )
     if as_json:
-        return say_json({"out": out, "report": str(report), "sub_policies": len(policy), **policy.about})
-    _say_scores([(name, *score.values()) for name, score in policy.about["scores"].items()])
-    say(f"\nWrote {len(policy)} sub-policies to {out}, and a report to {report}.")
+        return say_json(
+            {
+                "out": out,
+                "report": str(report),
+                "sub_policies": len(policy),
+                "training": policy.training.to_json(),
+                **policy.about,
+            }
+        )
+    recommendation = policy.about["recommendation"]
+    say("\n".join([recommendation["action"], *recommendation["reasons"]]))
+    say(f"\nWrote that to {out}, and a report to {report}.")
 
 
 @command_with("ModelOptions")
@@ -41,11 +50,9 @@ def score(source: tuple[str, ...], policies: tuple[str, ...], as_json: bool, **o
     if not policies:
         raise click.UsageError("Give at least one --policy.")
     scores = augpipe.score_policies(source, policies, **options)
-    say_json([item._asdict() for item in scores]) if as_json else _say_scores(scores)
-
-
-def _say_scores(rows: Any) -> None:
-    say_table(("Policy", "Loss", "Accuracy", "Strength", "Untouched"), rows)
+    if as_json:
+        return say_json([item._asdict() for item in scores])
+    say_table(("Policy", "Loss", "Accuracy", "Strength", "Untouched"), scores)
 
 
 @command_with("EvaluateOptions")
@@ -92,7 +99,7 @@ def policies(policy: str | None, as_json: bool) -> None:
     if as_json:
         return say_json(loaded.to_json())
     say(f"{loaded.name}: {len(loaded)} sub-policies")
-    for name, value in loaded.about.items():
+    for name, value in (loaded.training.to_json() | loaded.about).items():
         say(f"  {name}: {value}")
     rows = []
     for op, frequency in loaded.frequencies().items():

@@ -204,6 +204,8 @@ class SearchKeywords(ModelKeywords, total=False):
     """matched: sub-policies tried."""
     cutout: float | None
     """matched: chance of a closing Cutout. Default: 0.8 to 1 up to 64 px, else 0."""
+    epochs: int | None
+    """matched: the length of your training. Default: 16; up to 64 px, a long one."""
     executor: Literal["local", "ray"]
     """paper: where folds run."""
     folds: int
@@ -217,9 +219,9 @@ class SearchKeywords(ModelKeywords, total=False):
     objective: Literal["loss", "reward"]
     """paper: its mean loss, or its code's share right under any of 5 draws."""
     ops: Sequence[str] | str | None
-    """Ops to search. Default: the paper's, without SamplePairing."""
+    """Ops to search. Default: the paper's; matched adds flips, blur and more."""
     probability: float | None
-    """matched: chance that each searched op fires. Default: 0.6 to 1, by the loss."""
+    """matched: chance that each searched op fires. Default: by --epochs and the loss."""
     probe: int | None
     """Images that score a candidate. Default: 40; paper: all held out."""
     ray_address: str | None

@@ -17,6 +17,10 @@ PAPER_OPS = (
     *("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "AutoContrast", "Invert", "Equalize"),
     *("Solarize", "Posterize", "Contrast", "Color", "Brightness", "Sharpness", "Cutout"),
 )
+MATCHED_OPS = (
+    *PAPER_OPS,
+    *("HorizontalFlip", "VerticalFlip", "Rotate90", "Hue", "Gamma", "GaussianBlur", "GaussianNoise"),
+)
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 USUAL_EPOCHS = 16  # a default job stores as many copies
 
@@ -70,12 +74,17 @@ class SearchOptions(ModelOptions):
     """Options of `search`."""
 
     method: Annotated[Literal["matched", "paper"], Word] = option("matched", "matched|paper", "See docs/search.md.")
-    ops: Items | None = option(None, "A,B,...", "Ops to search. Default: the paper's, without SamplePairing.")
+    ops: Items | None = option(
+        None, "A,B,...", "Ops to search. Default: the paper's; matched adds flips, blur and more."
+    )
+    epochs: int | None = option(
+        None, "N", f"matched: the length of your training. Default: {USUAL_EPOCHS}; up to 64 px, a long one.", ge=1
+    )
     length: int = option(2, "N", "Ops in a sub-policy.", ge=1, le=8)
     candidates: int = option(1500, "N", "matched: sub-policies tried.", ge=10, le=limits.SUB_POLICIES)
     keep: float = option(0.3, "SHARE", "matched: share kept at each strength.", gt=0, le=1)
     probability: float | None = option(
-        None, "P", "matched: chance that each searched op fires. Default: 0.6 to 1, by the loss.", gt=0, le=1
+        None, "P", "matched: chance that each searched op fires. Default: by --epochs and the loss.", gt=0, le=1
     )
     cutout: float | None = option(
         None, "P", "matched: chance of a closing Cutout. Default: 0.8 to 1 up to 64 px, else 0.", ge=0, le=1
@@ -96,7 +105,8 @@ class SearchOptions(ModelOptions):
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
         paper = "folds", "rounds", "trials", "top", "sub_policies", "objective", "study", "ray_address"
-        self.only_with(self.method == "matched", "with --method matched", "candidates", "keep", "probability", "cutout")
+        matched = "epochs", "candidates", "keep", "probability", "cutout"
+        self.only_with(self.method == "matched", "with --method matched", *matched)
         self.only_with(self.method == "paper", "with --method paper", *paper)
         self.only_with(self.method == "paper" or self.executor == "local", "with --method paper", "executor")
         self.only_with(self.executor == "ray", "with --executor ray", "ray_address")

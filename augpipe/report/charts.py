@@ -13,6 +13,8 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 38, 14, 22, 36
 
 @dataclass(frozen=True)
 class Axes:
+    """One plot's size in pixels, and the values that its two axes span."""
+
     width: int
     height: int
     x: tuple[float, float]

@@ -16,7 +16,7 @@ from augpipe.options import SearchOptions
 from augpipe.policy import Policy, Step
 from augpipe.policy.steps import SubPolicy
 from augpipe.search.probe import Probe
-from augpipe.search.safety import Sweep
+from augpipe.search.sweeps import Sweep
 
 _CUTOUT_LOSS, _POLICY_LOSS = 3, 2.7  # times the loss on untouched images
 _LEAST_PROBABILITY = 0.6
@@ -31,8 +31,15 @@ class Intensity(NamedTuple):
     cutout: float
     largest_cutout: float
 
+    def at_dose(self, dose: float, options: SearchOptions) -> "Intensity":
+        """With those chances lowered that the options leave open."""
+        probability = options.probability or round(dose * self.probability, 3)
+        return self._replace(
+            probability=probability, cutout=self.cutout and (options.cutout or round(dose * self.cutout, 3))
+        )
+
     def applied_to(self, pool: Sequence[SubPolicy]) -> list[SubPolicy]:
-        softened = [tuple(step._replace(p=self.probability) for step in steps) for steps in pool]
+        softened = [tuple(step._replace(p=self.probability) for step in steps if self.probability) for steps in pool]
         if not self.cutout:
             return softened
         sizes = (self.largest_cutout * np.linspace(1, _SMALLEST_CUTOUT, len(pool))).round(4).tolist()
@@ -42,7 +49,10 @@ class Intensity(NamedTuple):
 def choose_intensity(
     probe: Probe, clean: float, kept: Sequence[SubPolicy], sweeps: Sequence[Sweep], options: SearchOptions, small: bool
 ) -> Intensity:
-    """Photos get the least, and no Cutout: their random crop hides parts too, and the probe does not see that."""
+    """For a long training.
+
+    Photos get the least, and no Cutout: their random crop hides parts too, and the probe does not see that.
+    """
 
     def loss(sub_policies: Sequence[SubPolicy]) -> float:
         return float(probe.judge(Policy(tuple(sub_policies)), _POSITIONS).loss.mean())

@@ -1,5 +1,8 @@
 """The search's report."""
 
+import shlex
+from collections.abc import Iterator
+
 import numpy as np
 
 from augpipe.policy import Policy
@@ -7,7 +10,7 @@ from augpipe.report.charts import DROPPED, KEPT, UNSAFE, Axes
 from augpipe.report.html import Markup, figure, page, table, tag, tiles
 from augpipe.search.matched import Candidates
 from augpipe.search.probe import Probe
-from augpipe.search.safety import Sweep
+from augpipe.search.sweeps import Sweep
 from augpipe.spacing import evenly_spaced
 
 _EXAMPLES = 14
@@ -15,39 +18,70 @@ _MOST_DOTS = 4000
 
 
 def search_page(policy: Policy, probe: Probe, sweeps: list[Sweep], candidates: Candidates) -> str:
-    about, frequencies = policy.about, policy.frequencies()
-    data, model, scores = about["data"], about["model"], about["scores"]
-    names = {"none": "No policy", "random": "A random one from the same space", "policy": "This policy"}
-    top = max(point.loss for sweep in sweeps for point in sweep.points)
-    used = (
-        "The search stayed within the blue part."
-        if about["method"] == "matched"
-        else "The paper's method does not use this."
-    )
+    """The recommendation first, then its evidence."""
+    about = policy.about
+    data, model, recommendation = about["data"], about["model"], about["recommendation"]
+    file = shlex.quote(policy.name if policy.name.endswith(".json") else "policy.json")
     return page(
-        f"A policy for {data['name']}",
+        f"Augmentation for {data['name']}",
         *(tag("p", warning, class_="warning") for warning in about["warnings"]),
+        tag("h2", recommendation["action"]),
+        *(tag("p", reason) for reason in recommendation["reasons"]),
+        tag("p", "The policy file holds all of this. The second command tests it, by training with it and without:"),
+        tag("pre", f"augpipe materialize SOURCE OUT --policy {file}\naugpipe evaluate TRAIN TEST --policy {file}"),
+        tag("h2", "What each op does to your classes"),
         tag(
             "p",
-            f"{len(policy)} sub-policies by the {about['method']} method with seed {about['seed']}, from "
-            f"{data['images_used']:,} images in {data['classes']} classes. Model: {model['name']}, {model['fitted']}.",
+            f"Judged by {model['name']}, {model['fitted']} without augmentation, on {data['images_used']:,} images "
+            f"in {data['classes']} classes, with seed {about['seed']}."
+            + " The paper's method does not keep to these limits."
+            * (about["method"] == "paper"),
         ),
-        table(
-            ("", "Held-out loss", "Accuracy", "Strength (RMS levels)", "Untouched"),
-            ((names[name], *score.values()) for name, score in scores.items()),
+        table(("Op", "Safe", "Times an image", "Limit"), _op_rows(policy, sweeps)),
+        tag(
+            "p", "The model's loss against each op's value. Red is unsafe, and the dashed line is the loss with no op."
         ),
-        tag("h2", "Loss against magnitude"),
-        tag("p", f"The dashed line is the loss with no op. Red marks where an op changes or erases the class. {used}"),
-        tiles(_curve(sweep, scores["none"]["loss"], top) for sweep in sweeps),
-        tag("h2", "Kept and dropped candidates"),
-        _scatter(candidates, about["settings"].get("objective") == "reward"),
-        tag("h2", "Ops in the policy"),
-        table(("Op", "Times an image"), frequencies.items()),
-        tag("h2", "Kept, from weak to strong"),
-        _examples(probe, candidates, candidates.kept),
-        tag("h2", "Dropped, from weak to strong"),
-        _examples(probe, candidates, ~candidates.kept),
+        _curves(sweeps, about["scores"]["none"]["loss"]),
+        *(_selection(policy, probe, candidates) if candidates.sub_policies else ()),
     )
+
+
+def _op_rows(policy: Policy, sweeps: list[Sweep]) -> Iterator[tuple[str, str, float, str]]:
+    frequencies = policy.frequencies() | ({"HorizontalFlip": 0.5} if policy.training.flip else {})
+    for sweep in sweeps:
+        op, span = sweep.op, sweep.safe_range
+        if not (span and op.unit):
+            safe = "yes" if span else "no" if sweep.points else ""
+        elif op.name == "Rotate90":
+            safe = f"{', '.join(f'{turns:g}' for turns in sweep.safe_values)} {op.unit}"
+        else:
+            safe = f"{-span[1] if op.signed else span[0]:.3g} to {span[1]:.3g} ({op.unit})"
+        yield op.name, safe, frequencies.get(op.name, 0.0), sweep.limit
+
+
+def _selection(policy: Policy, probe: Probe, candidates: Candidates) -> Iterator[Markup]:
+    about, names = policy.about, {"none": "No policy", "random": "Candidates at random", "policy": "This policy"}
+    yield tag("h2", "Kept, from weak to strong")
+    yield _examples(probe, candidates, candidates.kept)
+    yield tag("h2", "Dropped, from weak to strong")
+    yield _examples(probe, candidates, ~candidates.kept)
+    yield tag("h2", f"How the {len(policy)} sub-policies were chosen")
+    yield tag(
+        "p",
+        "The model below never trained on augmented images, so any policy raises its loss. That is no forecast of "
+        "your accuracy. It shows how much the images still look like your data: of two policies of like strength, "
+        "the one with the lower loss keeps closer to it.",
+    )
+    yield table(
+        ("", "Held-out loss", "Strength (RMS levels)", "Share untouched"),
+        ((names[name], it["loss"], it["strength"], it["untouched"]) for name, it in about["scores"].items()),
+    )
+    yield _scatter(candidates, about["settings"].get("objective") == "reward")
+
+
+def _curves(sweeps: list[Sweep], clean: float) -> Markup:
+    top = max((point.loss for sweep in sweeps for point in sweep.points), default=clean)
+    return tiles(_curve(sweep, clean, top) for sweep in sweeps if sweep.points)
 
 
 def _curve(sweep: Sweep, clean: float, top: float) -> Markup:

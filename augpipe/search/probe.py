@@ -23,7 +23,8 @@ class Verdicts(NamedTuple):
 
     loss: np.ndarray
     right: np.ndarray
-    confidence: np.ndarray  # in the class that it chose
+    confidence: np.ndarray  # in its guess
+    guess: np.ndarray
 
 
 class Score(NamedTuple):
@@ -52,8 +53,8 @@ class Probe:
         parts = []
         for chosen, images in self._batches(policy, positions, each):
             log_p = outputs(self.model, images.stacked()).log_softmax(1).cpu().numpy()
-            labels = self.data.labels[chosen]
-            parts.append((-log_p[np.arange(len(labels)), labels], log_p.argmax(1) == labels, np.exp(log_p.max(1))))
+            labels, guess = self.data.labels[chosen], log_p.argmax(1)
+            parts.append((-log_p[np.arange(len(labels)), labels], guess == labels, np.exp(log_p.max(1)), guess))
             if advance:
                 advance(len(chosen))
         shape = (len(policy), -1) if each else (-1,)

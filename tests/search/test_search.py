@@ -75,7 +75,7 @@ class KnownLosses:
 def test_the_intensity_is_the_most_that_the_loss_allows(per_op, per_size, largest_safe, small, options, expected):
     from augpipe.options import SearchOptions
     from augpipe.search.intensity import choose_intensity
-    from augpipe.search.safety import Point, Sweep
+    from augpipe.search.sweeps import Point, Sweep
 
     sweep = Sweep(OPS["Cutout"], [Point(size, 1, size <= largest_safe) for size in (0.15, 0.3, 0.45, 0.6)])
     probe, kept = KnownLosses(per_op, per_size), [(Step("Invert"),)] * 9
@@ -112,7 +112,7 @@ def test_a_model_that_has_not_learnt_its_images_is_tuned_again(labels, fit_steps
 
 
 def test_photos_get_no_closing_cutout(photos):
-    policy = augpipe.search_policy(photos, model=mean_colour, input_size=16, candidates=20, probe=4)
+    policy = augpipe.search_policy(photos, model=mean_colour, input_size=16, candidates=20, probe=4, epochs=100)
     assert {len(steps) for steps in policy.sub_policies} == {2} and policy.about["settings"]["cutout"] == 0
 
 
