@@ -14,11 +14,10 @@ import numpy as np
 from PIL import Image
 
 import augpipe
-from augpipe.options.search import PAPER_OPS
-from augpipe.policy import OPS, Policy
+from augpipe.policy import OPS, Policy, Step
 from augpipe.search.intensity import Intensity
 from augpipe.search.matched import draw_candidates
-from augpipe.search.safety import Point, Sweep, magnitudes_to_try
+from augpipe.search.sweeps import Point, Sweep, magnitudes_to_try
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 ARMS = ("searched", "published", "trivialaugment", "random", "scratch")
@@ -65,14 +64,20 @@ def imagenette(data):
 DATASETS = {load.__name__: load for load in (cifar10, gtsrb, fashion, imagenette)}
 
 
-def random_policy(searched):
-    """What the search would make if it took every magnitude for safe and scored nothing, firing as often."""
-    settings = searched.about["settings"]
-    intensity = Intensity(settings["probability"], settings["cutout"], OPS["Cutout"].wide[1])
+def random_policy(ops, intensity):
+    """What the search would make if it took every magnitude for safe and scored nothing."""
     sweeps = [
-        Sweep(op, [Point(values[-1], 0, True) for values in magnitudes_to_try(op)]) for op in map(OPS.get, PAPER_OPS)
+        Sweep(op, [Point(values[-1], 0, True) for values in magnitudes_to_try(op)])
+        for op in map(OPS.get, ops)
+        if op.name != "HorizontalFlip"
     ]
     return Policy(tuple(intensity.applied_to(draw_candidates(sweeps, 1500, 2, np.random.default_rng(0)))), "random")
+
+
+def with_cutout(policy, side):
+    """As the authors of both published policies train on CIFAR-10: every image then loses a square of half its side."""
+    closing = Step("CutoutAbs", 1, side // 2 - 1)  # it paints one pixel more than its value
+    return Policy(tuple((*steps, closing) for steps in policy.sub_policies))
 
 
 def measure(name, args, folder):
@@ -80,17 +85,24 @@ def measure(name, args, folder):
     for path, arrays in zip((train, test), DATASETS[name](args.data)):
         np.savez(path, **arrays)
     started = time.perf_counter()
-    searched = augpipe.search_policy(train)
+    searched = augpipe.search_policy(train, epochs=args.epochs)
     seconds = time.perf_counter() - started
     published = Policy.load(
         args.data / f"policies/fast-autoaugment-{'imagenet' if name == 'imagenette' else 'cifar10'}.json"
     )
     arms = {"searched": searched, "published": published, "trivialaugment": Policy.load("trivialaugment")}
-    arms["random"] = random_policy(searched)
+    found = searched.about["settings"]
+    if found["cutout"]:  # then every arm gets one
+        side = max(searched.about["data"]["size"])
+        arms |= {arm: with_cutout(arms[arm], side) for arm in ("published", "trivialaugment")}
+    arms["random"] = random_policy(
+        found["ops"], Intensity(found["probability"], found["cutout"], OPS["Cutout"].wide[1])
+    )
     if name == "cifar10" and "scratch" in args.arms:
-        arms["scratch"] = augpipe.search_policy(train, model="scratch")
+        arms["scratch"] = augpipe.search_policy(train, model="scratch", epochs=args.epochs)
     named = [Policy(policy.sub_policies, arm) for arm, policy in arms.items() if arm in args.arms]
     training = {
+        "model": "scratch",
         "seeds": args.seeds,
         "seed": FIRST_SEED,
         "epochs": args.epochs,
@@ -102,7 +114,7 @@ def measure(name, args, folder):
     print(f"{name}: search {seconds:.0f} s, {args.epochs} epochs")
     for outcome in outcomes:
         print(f"  {outcome.arm:22} {outcome.mean:6.2f} +/- {outcome.spread:.2f}  {outcome.errors}", flush=True)
-    return {"search_seconds": seconds, "epochs": args.epochs, "errors": dict(outcomes)}
+    return {"search_seconds": seconds, "epochs": args.epochs, "errors": {it.arm: it.errors for it in outcomes}}
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def fine_tune(train, policy, least, flip, steps, seed):
 
 @torch.no_grad()
 def judge(model, test):
-    """For each test image, whether the model is right, and its loss."""
+    """For each test image, whether the model is right."""
     pixels, labels = np.stack([centre(image) for image, _ in test]), torch.tensor([label for _, label in test])
     outputs = torch.cat([logits(model, pixels[start : start + 64]) for start in range(0, len(pixels), 64)])
-    return (outputs.argmax(1) == labels).numpy(), functional.cross_entropy(outputs, labels, reduction="none").numpy()
+    return (outputs.argmax(1) == labels).numpy()

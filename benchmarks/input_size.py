@@ -13,12 +13,14 @@ from scipy.stats import spearmanr
 
 from augpipe.kernels.devices import backend_for
 from augpipe.options import ModelOptions
+from augpipe.options.search import PAPER_OPS
 from augpipe.policy import Policy
+from augpipe.search.intensity import Intensity
 from augpipe.search.workbench import Workbench
 
 
 def agreement(args):
-    candidates = Policy(random_policy(1, 0).sub_policies[:100])
+    candidates = Policy(random_policy(PAPER_OPS, Intensity(1, 0, 0)).sub_policies[:100])
 
     def losses(name, size, seed):
         options = ModelOptions.parse({"input_size": size, "seed": seed, "max_images": 2000})

@@ -9,7 +9,7 @@ import numpy as np
 from augpipe.policy.crops import Scale
 
 FREE_OF_POLICY, FULL_DOSE = 24, 96  # epochs
-PHOTO_CROP: Scale = (0.35, 1.0)
+PHOTO_CROP: Scale = (0.5, 1.0)
 
 
 def dose(epochs: int | None) -> float:
