@@ -164,7 +164,7 @@ class SampleKeywords(ImageKeywords, total=False):
     """The order of the images' axes."""
     max_rejects: int | None
     """From a source: stop past this many bad samples. Default: 1%."""
-    mean: Sequence[float] | None
+    mean: float | Sequence[float] | None
     """Give float32 (level / 255 - mean) / std: one value, or one a channel."""
     pairing: bool | float
     """From a source: the share of the middle epochs that use SamplePairing. True is 0.8."""
@@ -172,7 +172,7 @@ class SampleKeywords(ImageKeywords, total=False):
     """SamplePairing's phases."""
     split: str
     """train, validation, test, or train_paired alone."""
-    std: Sequence[float] | None
+    std: float | Sequence[float] | None
     """See mean."""
     stored_copy: int | None
     """Read this copy, whatever the epoch."""
