@@ -110,7 +110,7 @@ def _decode_other(
         if is_deep(image) and (levels or len(image.getbands()) == 1 or "transparency" in image.info):
             flat = to_8_bits(read_deep(image, data), levels)
         else:
-            flat = _load(image, data)
+            flat = _load(image)
         if image.format == "PNG":
             check_png(image, data)
         flat = _to_srgb(flat, _conversion(image, flat.mode), background)
@@ -118,14 +118,8 @@ def _decode_other(
         return _finish(flat, _shrink(image, spare_detail), orientation(image))
 
 
-def _load(image: Image.Image, data: np.ndarray) -> Image.Image:
+def _load(image: Image.Image) -> Image.Image:
     image.load()
-    if (
-        image.format == "PNG"
-        and image.mode == "L"
-        and image.info.get("transparency", 256) <= (top := 2 ** int(data[24]) - 1)
-    ):
-        image.info["transparency"] *= 255 // top  # Pillow 12 widens 2- and 4-bit levels, but not this one
     return image.convert("RGB") if image.mode == "RGBA" and not has_alpha_band(image) else image
 
 

@@ -1,6 +1,6 @@
 """Which files DALI may decode.
 
-Its CPU and GPU decoders disagree on unusual and damaged files, silently. So it gets only those proved
+Its CPU and GPU decoders disagree on unusual and damaged JPEGs, silently. So it gets only files that are found
 ordinary and whole here; the rest go to `host_decode`, and both devices reach the same verdict.
 """
 
