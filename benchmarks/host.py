@@ -4,12 +4,13 @@ It needs no GPU. The real job turns DATA/photos into 224 px JPEGs with the kerne
 
 Counted: reading, checking and cutting files, handing them to DALI and parsing their headers, every draw and table, the
 spot check's work, and framing, hashing, writing and publishing real JPEGs of the right size.
-Not counted: start-up, and what CuPy, nvJPEG and the driver spend on the host inside a device call.
+Not counted: indexing, loading kernels, and what CuPy, nvJPEG and the driver spend on the host inside a device call.
 """
 
 import argparse
 import ctypes
 import json
+import math
 import os
 import shutil
 import signal
@@ -51,7 +52,9 @@ class StubGpu(GridBackend):
 
     def __init__(self, files):
         self._files, self.launches = Blobs.of(files * (4096 // len(files) + 1)), 0
-        self.xp = SimpleNamespace(**vars(np) | {"zeros": np.empty, "cumsum": self._cumsum})
+        self.xp = SimpleNamespace(**vars(np) | {"empty": self._empty, "zeros": self._empty, "cumsum": self._cumsum})
+        self.xp.empty_like = lambda array: self._empty(array.shape, array.dtype)
+        self._untouched = np.empty(1 << 30, np.uint8)
 
     def launch(self, kernel, items, lanes, *args):
         self.launches += 1
@@ -63,6 +66,11 @@ class StubGpu(GridBackend):
 
     def memory_budget(self):
         return 4 << 30
+
+    def _empty(self, shape, dtype):
+        """Large arrays share one address: CuPy's pool makes no system call for them, and NumPy would."""
+        size = np.dtype(dtype).itemsize * (math.prod(shape) if isinstance(shape, tuple) else shape)
+        return np.ndarray(shape, dtype, self._untouched if size > 1 << 20 else None)
 
     def _cumsum(self, array, axis=None):
         return array if axis is None else np.broadcast_to(8 * self._files.sizes[: len(array), None], array.shape)
