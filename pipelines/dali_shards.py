@@ -41,6 +41,7 @@ def augmented(paired):
         index_paths=list(map(str, indexes)) if all(index.exists() for index in indexes) else [],
         ext=["jpg;jpeg;png;webp", "cls"],
         missing_component_behavior="error",
+        random_shuffle=True,  # partners come from the same batch
         name="reader",
     )
     images = fn.decoders.image_random_crop(files, device="mixed" if args.gpu else "cpu")

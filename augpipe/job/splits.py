@@ -84,7 +84,9 @@ def _held_out(whole: Split, settings: JobOptions) -> dict[str, Split]:
         part = replace(index.take(left[held]), rejects=[])
         splits[name] = replace(whole, index=part, split_from=f"--{name} {share:g}")
         left, share_left = left[~held], share_left - share
-    return splits | {TRAIN: replace(whole, index=index.take(left))}
+    return splits | {
+        TRAIN: replace(whole, index=index.take(left), split_from=f"{whole.split_from}, less what is held out")
+    }
 
 
 def split_jobs(

@@ -86,6 +86,13 @@ def tables(summary: dict[str, Any], most: int) -> dict[str, tuple[list[str], lis
     def counted(title: str, items: list[Any]) -> str:
         return f"{title}: {len(items):,}" + (f", the first {most}" if len(items) > most else "")
 
+    leaks = summary["leaks"]
+    leaked = {
+        counted("Held-out images that are in training too", leaks): (
+            ["Split", "Source", "Label", "In training", "Its label"],
+            [list(map(str, leak.values())) for leak in leaks[:most]],
+        )
+    }
     return {
         "Splits": (
             ["Split", "Copies", "Shards", "Samples", "Size"],
@@ -100,10 +107,7 @@ def tables(summary: dict[str, Any], most: int) -> dict[str, tuple[list[str], lis
             [[op, *shares.values()] for op, shares in summary["ops"].items()],
         ),
         counted("Rejects", rejects): (["Split", "Source", "Reason"], [list(item.values()) for item in rejects[:most]]),
-        counted("Held-out images that are in training too", summary["leaks"]): (
-            ["Split", "Source", "Label", "In training", "Its label"],
-            [list(map(str, leak.values())) for leak in summary["leaks"][:most]],
-        ),
+        **(leaked if leaks else {}),  # a count of 0 would mislead where none were looked for
         "Options": (["Option", "Value"], [[name, str(value)] for name, value in summary["options"].items()]),
     }
 
