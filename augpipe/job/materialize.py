@@ -49,14 +49,17 @@ def materialize(
         return run.rehearse() if dry_run else run.write()
 
     try:
+        device = _device(settings, store, overwrite)
         try:
-            result = attempt(device := _device(settings, store, overwrite))
-        except (OtherJobError, ChangedError) as error:
-            # Another rank began on the CPU a moment earlier, or has finished and cleared what was unpacked.
-            cleared = isinstance(error, ChangedError) and error.name.startswith(CACHE_FOLDER)
-            if (joining := _device(settings, store, overwrite)) == device and not cleared:
+            result = attempt(device)
+        except OtherJobError:
+            if _device(settings, store, overwrite) == device:
                 raise
-            result = attempt(joining)
+            result = attempt("cpu")  # on which another rank began a moment earlier
+        except ChangedError as error:
+            if not error.name.startswith(CACHE_FOLDER):
+                raise
+            result = attempt(device)  # another rank has finished, and cleared what was unpacked
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise

@@ -81,7 +81,7 @@ def test_nothing_is_published_from_an_archive_that_was_replaced_mid_run(tmp_path
     write_tree(tmp_path, {"a.tar": tar_bytes(files), "repacked": tar_bytes(files[::-1])})
     after_first_task(monkeypatch, lambda: os.replace(tmp_path / "repacked", tmp_path / "a.tar"))
     with pytest.raises(AugpipeError, match=r"a\.tar changed"):
-        names(tmp_path / "a.tar", tmp_path / "out")
+        augpipe.materialize(tmp_path / "a.tar", tmp_path / "out", policy=None, copies=1)
     samples = read_samples(tmp_path / "out")
     assert len(samples) == 5 and all(sample["pixels"][0, 0, 0] == 255 * sample["label"] for sample in samples)
 
