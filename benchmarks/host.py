@@ -32,7 +32,7 @@ import augpipe
 from augpipe import concurrency
 from augpipe.blobs import Blobs
 from augpipe.codecs.jpeg import encode_stages
-from augpipe.codecs.jpeg.encode import libjpeg
+from augpipe.codecs.jpeg.tables import libjpeg
 from augpipe.dali.decoder import Decoder
 from augpipe.gpu import choice, spot_check
 from augpipe.gpu.comparison import Tolerance

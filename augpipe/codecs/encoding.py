@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from augpipe.blobs import Blobs
-from augpipe.codecs.jpeg.encode import encode_jpeg, libjpeg
+from augpipe.codecs.jpeg import vector_encode
+from augpipe.codecs.jpeg.encode import encode_jpeg
+from augpipe.codecs.jpeg.tables import libjpeg
 from augpipe.codecs.png_encode import encode_png
 from augpipe.concurrency import ThreadPool
 from augpipe.kernels.backend import Backend
@@ -33,6 +37,8 @@ class Encoding:
         def part(start: int, stop: int) -> Blobs:
             if self.format == "png":
                 return encode_png(images[start:stop])
+            if vector_encode.applies(images.shape[1:], self.quality, self.subsampling):
+                return vector_encode.encode(np.ascontiguousarray(images[start:stop]), self.quality)
             return Blobs.of([libjpeg(image, self.quality, self.subsampling) for image in images[start:stop]])
 
         return pool.split(part, len(images))

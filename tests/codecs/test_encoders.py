@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from augpipe.blobs import Blobs
-from augpipe.codecs.jpeg.encode import encode_jpeg, libjpeg
+from augpipe.codecs.encoding import Encoding
+from augpipe.codecs.jpeg.encode import encode_jpeg
+from augpipe.codecs.jpeg.tables import libjpeg
 from augpipe.codecs.png_encode import encode_png
+from augpipe.concurrency import ThreadPool
 from augpipe.dali.decoder import Decoder
 from augpipe.kernels.checksums import checksums
 from augpipe.kernels.devices import backend_for
@@ -96,3 +99,10 @@ def test_composed_text_equals_formatted_text(rows):
     numbers, words = zip(*rows)
     texts = compose((len(rows),), [b"<", np.array(numbers), (Blobs.of(words), np.arange(len(rows)))])
     assert [text.tobytes() for text in texts.each()] == [b"<%d%s" % row for row in rows]
+
+
+@pytest.mark.parametrize("shape", [(32, 48), (30, 48)])
+def test_the_hosts_encoding_gives_simplejpegs_bytes_at_any_size(shape):
+    images = assorted(*shape)
+    files = Blobs.join(Encoding("jpg").encode(images, backend_for("cpu"), ThreadPool(2)))
+    assert [file.tobytes() for file in files.each()] == [libjpeg(image, 90, "420") for image in images]

@@ -4,11 +4,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 
 from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.jpeg import encode_stages as stages
-from augpipe.codecs.jpeg.huffman import list_codes
+from augpipe.codecs.jpeg.tables import NATURAL_ORDER, libjpegs_tables
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 
@@ -26,16 +25,8 @@ _BASIS = np.array(
     ],
     np.int32,
 )
-_ROW, _COLUMN = np.divmod(np.arange(64), 8)
-_ZIGZAG = np.argsort(np.lexsort((np.where((_ROW + _COLUMN) % 2, _ROW, _COLUMN), _ROW + _COLUMN))).astype(np.int32)
+_ZIGZAG = np.argsort(NATURAL_ORDER).astype(np.int32)
 _MEASURE, _WRITE = np.int32(0), np.int32(1)  # a coding kernel's two passes
-
-
-def libjpeg(image: np.ndarray, quality: int, subsampling: str) -> bytes:
-    """One (height, width, 1 or 3) image through libjpeg-turbo."""
-    if image.shape[2] == 1:
-        return simplejpeg.encode_jpeg(image, quality, "GRAY", "Gray")
-    return simplejpeg.encode_jpeg(image, quality, "RGB", subsampling)
 
 
 class _Tables(NamedTuple):
@@ -50,25 +41,9 @@ class _Tables(NamedTuple):
 
 @lru_cache(16)
 def _tables(backend: Backend, shape: tuple[int, int, int], quality: int, subsampling: str) -> _Tables:
-    tables = _Tables(*map(backend.xp.asarray, (*_libjpegs_tables(shape, quality, subsampling), _BASIS, _ZIGZAG)))
+    tables = _Tables(*map(backend.xp.asarray, (*libjpegs_tables(shape, quality, subsampling), _BASIS, _ZIGZAG)))
     backend.synchronize()  # other threads will use them, on other streams
     return tables
-
-
-def _libjpegs_tables(shape: tuple[int, int, int], quality: int, subsampling: str) -> tuple[np.ndarray, ...]:
-    """libjpeg-turbo's own header for such an image, and the steps and codes in it."""
-    blank = libjpeg(np.zeros(shape, np.uint8), quality, subsampling)
-    steps, codes, at = np.ones((2, 64), np.int32), np.zeros((2, 2, 256), np.int32), 2
-    while True:
-        marker, end = blank[at + 1], at + 2 + int.from_bytes(blank[at + 2 : at + 4])
-        body, at = blank[at + 4 : end], end
-        if marker == 0xDB:
-            steps[body[0]] = list(body[1:])
-        elif marker == 0xC4:
-            symbols, lengths, found = list_codes(np.frombuffer(bytearray(body[1:]), np.uint8)).T
-            codes[body[0] & 1, body[0] >> 4, symbols] = found << 5 | lengths
-        elif marker == 0xDA:
-            return np.frombuffer(blank[:at], np.uint8).copy(), steps.ravel(), codes.ravel()
 
 
 def encode_jpeg(backend: Backend, pixels: Array, quality: int, subsampling: str) -> Blobs:
