@@ -57,6 +57,7 @@ class Table:
     unread: list[str] = field(default_factory=list)  # titles of further columns
     split: str | None = None  # that its name gives
     scope: np.ndarray | None = None  # the images that it could have named
+    has_boxes: bool = False  # so its labels may be those of the boxes
     numbered: bool = False  # it names them by bare numbers
     unmatched: str = ""  # a note on the rows that name no image
     by_chance: bool = False  # it names a few images by number, as any table with numbers in it might

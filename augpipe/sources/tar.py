@@ -37,7 +37,7 @@ def tar_members(file: IO[bytes], size: int, name: str) -> Iterator[TarMember]:
             length = _checked_size(header)
             kind = header[156:157]
             if kind in b"LKx":
-                extended |= _extended(kind, file.read(min(length, limits.TEXT_BYTES)))
+                extended |= _extended(kind, file.read(min(length + -length % BLOCK, limits.TEXT_BYTES)))
             elif kind != b"g":
                 length = int(extended.get(b"size", length)) if kind not in b"123456" else 0
                 if length < 0:

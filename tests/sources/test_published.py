@@ -245,6 +245,14 @@ TABLES = {
         | {"GT-final_test.csv": BOX + "00000.ppm;30;5;6;25;26;1\n00001.ppm;30;5;6;25;26;0"},
         "train: 0 1; test: 1 0",
     ),
+    "a list of labels with spaces": (
+        FLAT | {"labels.txt": "p0 DC-3\np1 Boeing 707\np2 DC-3\np3 DC-3"},
+        "train: DC-3 Boeing 707 DC-3 DC-3",
+    ),
+    "a table beside one of boxes": (
+        FLAT | {"all.csv": rows("f,label", *"abab"), "a_few.csv": rows("f,label,x,y,w,h", "spot,1,2,3,4")},
+        "train: a b a b",
+    ),
     ".class for .cls": (
         {"s.tar": tar_bytes({"0.png": "x", "0.class": "1", "1.png": "y", "1.class": "0"})},
         "train: 1 0",
@@ -258,6 +266,10 @@ ORDINARY = {
     ),
     "counts of numbered images": (NUMBERED | {"stats.csv": "class,count\ncat,3\ndog,2"}, EIGHT),
     "class numbers of numbered images": (NUMBERED | {"map.csv": "id,class\n0,cat\n1,dog"}, EIGHT),
+    "facts about numbered classes": (
+        images("{0,1,2}/x.jpg") | {"labels.csv": "class,category\n0,a\n1,a\n2,b", "sizes.csv": "digit,n\n0,9\n1,9\n2,9"},
+        "train: 0 1 2",
+    ),
     "sizes of the images": (
         CLASSES | {"stats.csv": "file,width,height\nc0.jpg,3,4\nc1.jpg,3,4\nd0.jpg,3,4\nd1.jpg,5,4"},
         PLAIN,
@@ -316,6 +328,7 @@ ORDINARY = {
     ),
     "as a zip and as a tar": ({"all.zip": zipped(CLASSES), "all.tar": tar_bytes(CLASSES)}, PLAIN),
     "as shards and as parquet": ({"wds/0.tar": SHARD, "data/all.parquet": parquet(2, label=[0, 1])}, "train: 0 1"),
+    "a list of images that were not downloaded": (NUMBERED | {"train.txt": "x.jpg 1\ny.jpg 2"}, EIGHT),
     "a test table whose images were not downloaded": (
         images("train/{1,2}.png") | {"train.csv": "id,label\n1,a\n2,b", "test.csv": "id\n1\n2"},
         "train: a b",

@@ -137,6 +137,21 @@ STOPS = {
         "same folders",
         ["train: a b", "train: a b", "train: a b a b", "train: color color grey grey"],
     ),
+    "a copy among the classes": (
+        images("{a,b,backup/a,backup/b}/0.jpg"),
+        "once more",
+        ["train: a b", "train: a b backup backup"],
+    ),
+    "one folder, and labels that are not read": (
+        images("pics/0.jpg") | {"annos.mat": "x"},
+        "may hold the labels",
+        ["train: pics"],
+    ),
+    "a table that names two images at once": (
+        images("part{1,2}/p0.jpg") | rows("f,label", "a"),
+        "2 images are called p0.jpg",
+        ["train: - -"],
+    ),
     "letters above the classes": (
         images("{a/abbey,a/attic,b/barn}/0.jpg"),
         "first letter",

@@ -63,10 +63,14 @@ def clear_claims(choices: Sequence[tuple[Table, Chosen]], inside: np.ndarray, ta
     """A table whose label columns are plain settles the images that it names. Any other must be clear by itself."""
     claims: list[Claim] = []
     settled = np.zeros(len(inside), bool)
-    for table, chosen in sorted(choices, key=lambda choice: (choice[0].by_chance, -choice[1].clarity)):
+    for table, chosen in sorted(
+        choices, key=lambda choice: (choice[0].by_chance, -choice[1].clarity, choice[0].has_boxes)
+    ):
         if table.by_chance and (claims or not chosen.sure):
             continue
         if settled[table.images].any() and (chosen.doubt or not chosen.sure):
+            continue
+        if table.has_boxes and settled[table.images].all():
             continue
         if table.problem and not settled[table.images].all():
             raise table.problem
@@ -103,7 +107,13 @@ def merge(claims: list[Claim], inventory: Inventory, targets: Targets) -> Merged
             tables = merged.claims[owners[images[at]]].table, claim.table
             raise stop(
                 f"{tables[0].name} and {tables[1].name} give {inventory.name(images[at])} different labels.",
-                *((f"To follow {table.name}", as_only_table(inventory, table)) for table in tables),
+                *(
+                    (
+                        f"To follow {table.name}",
+                        flag("exclude", exactly(other.name)) if table.split else as_only_table(inventory, table),
+                    )
+                    for table, other in (tables, tables[::-1])
+                ),
             )
         if (new := (before == NO_LABEL) & (codes != NO_LABEL)).any():
             merged.codes[images[new]] = translated(codes[new], pairing(codes, before))

@@ -29,7 +29,7 @@ FRACTION = re.compile(r"[-+]?(\d*[.,]\d+|\d+\.?\d*e[-+]?\d+)", re.I)
 _SURELY_SPLITS = ("split", "splits", "partition", "data_split", "dataset_split")
 _ABOUT_THE_FILE = re.compile(
     r"(.*_)?(width|height|w|h|size|bytes|kb|channels|format|mode|ext|extension|aspect|ratio|mean|std|hash|md5|sha\d*|url"
-    r"|licen[cs]e|author|photographer|source|date|time|timestamp|path|file_?name|group|fold|kfold)(_.*)?|id|index"
+    r"|licen[cs]e|author|photographer|source|date|time|timestamp|path|file_?name|group|fold|kfold|count|total)(_.*)?|id|index"
 )
 
 

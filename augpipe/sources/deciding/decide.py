@@ -63,7 +63,7 @@ def decide(inventory: Inventory, given: Document | None, classes: Sequence[str] 
     notes = found.notes + leftovers.explain_boxes(inventory, joined, labeller)
     if not options.held_out:
         leftovers.require_options_used(inventory, labeller, tables, joined.given, used, names)
-        leftovers.require_explained(inventory, joined.unjoined, found, labeller.origins)
+        leftovers.require_explained(inventory, joined.unjoined, found, labeller)
     notes += leftovers.explain_labels(inventory, splits, labeller, tables)
     notes += [table.unmatched for table in joined.tables if table.name in used and table.unmatched]
 

@@ -95,6 +95,13 @@ def _doubt(names: dict[Place, str], depths: dict[Place, list[int]]) -> AugpipeEr
             (f"To read {names[holder]} alone", flag("include", _wherever(holder, depths[holder][0]))),
             as_classes,
         )
+    if copies := [name for name, inner in subfolders.items() if len(inner & subfolders.keys() - {name}) > 1]:
+        globs = (_wherever(place, depths[place][0]) for place, name in names.items() if name in copies)
+        return stop(
+            f"{some(copies)} holds the classes beside it once more.",
+            ("To leave it out", flag("exclude", *globs)),
+            as_classes,
+        )
     shared, every = set.intersection(*subfolders.values()), set.union(*subfolders.values())
     if len(shared) > 1 and 2 * len(shared) > len(every):
         return stop(

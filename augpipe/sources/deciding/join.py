@@ -29,7 +29,7 @@ from augpipe.sources.names import (
     splits_in,
 )
 from augpipe.sources.stops import exactly, flag, stop
-from augpipe.sources.tables import Table, annotation_fields, annotation_titles
+from augpipe.sources.tables import Table, key_of, like_a_label, annotation_fields, annotation_titles
 from augpipe.storage import WHOLE
 from augpipe.text import decode_text
 
@@ -98,7 +98,7 @@ def _take_ids(table: Table) -> Iterator[tuple[str, int]]:
 def _take_annotations(table: Table, inventory: Inventory) -> Annotation | None:
     """Removes the columns of boxes and masks, and those that --exclude names."""
     kept = [column for column in table.columns if not column.title or inventory.selection.keeps_column(column.title)]
-    named = annotation_titles(tuple(column.title for column in kept))
+    named = annotation_titles(tuple(column.title for column in table.columns))
     boxes = [
         column.title
         for column in kept
@@ -107,6 +107,7 @@ def _take_annotations(table: Table, inventory: Inventory) -> Annotation | None:
         or (column.key in ("mask", "masks") and any(has_image_extension(str(value)) for value in column.values))
     ]
     table.columns = [column for column in kept if column.title not in boxes]
+    table.has_boxes = bool(named or boxes)
     return Annotation(table.name, boxes) if boxes else None
 
 
@@ -154,7 +155,11 @@ class _Joiner:
         if not self._is_surely_a_table(document) or not len(self._scopes.by_folder):
             return None
         table = self._join(document, self._scopes.by_folder, _EVERYTHING, whole_folders=True)
-        return table if table and not table.by_chance and (table.split or any(c.title for c in table.columns)) else None
+        if not table or table.by_chance:
+            return None
+        titles = [column.title for column in table.columns]
+        is_named = self._says_what_it_is(document) or self._inventory.options.label_field in titles
+        return table if is_named or any(like_a_label(title) or key_of(title) == "split" for title in titles) else None
 
     def _says_what_it_is(self, document: Document) -> bool:
         stem = stem_of(document.name)
@@ -178,6 +183,8 @@ class _Joiner:
         sheet = self._sheet(document, finder)
         if not sheet or not (rows := Rows.of(sheet, document.name, finder)):
             return None
+        if whole_folders and rows.titled_as_classes:
+            return None  # it is about the class folders, and not their images
         is_unclear = (
             not whole_folders and rows.unclear and not rows.narrow_by_folders(finder, self._scopes.folder_names)
         )

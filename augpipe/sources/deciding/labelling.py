@@ -1,5 +1,6 @@
 """Each image's label. All that give one must agree, unless an option says which to follow."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,6 +61,11 @@ class Labeller:
         if name == TRAIN:
             self._known |= self._names(self.codes[samples])
 
+    @property
+    def found_little(self) -> bool:
+        """No labels, or only the name of the one folder that all the training images are in."""
+        return self.origins[TRAIN] == NOWHERE or (self.origins[TRAIN] == FOLDERS and not self.has_class_folders)
+
     def _names(self, codes: np.ndarray) -> set[str]:
         return {label.name for code in np.unique(codes).tolist() for label in self.targets.labels(code)}
 
@@ -108,6 +114,7 @@ class Labeller:
         if (by_folder := by_folder if is_class else self._folder_codes(folders, split)) is None:
             return NOWHERE
         self.codes[samples] = by_folder
+        self.has_class_folders |= split.is_training and len(np.unique(by_folder)) > 1 and not is_class
         return FOLDERS
 
     def _folders(self, split: _Split) -> FolderClasses:
@@ -184,7 +191,8 @@ class Labeller:
         known = self._names(self.codes[split.samples])
         for table in (table for table in tables if not table.by_chance):
             columns, sure, doubt = label_columns(table, self._options, [], known)
-            columns = [column for column in columns if sure or may_hold_classes(column)]
+            are_flags = len(columns) > 1 and not doubt
+            columns = [column for column in columns if sure or are_flags or may_hold_classes(column)]
             is_list = len(columns) == 1 and not columns[0].title and not table.problem
             matters = sure or is_unsure or (is_list and table.split)
             if not columns or not (matters or is_list):
@@ -215,6 +223,8 @@ class Labeller:
         pairs = said.code_pairs(
             np.array(by_place)[self._inventory.place_codes[split.samples]], self.codes[split.samples]
         )
-        are_mixed = len(pairs) >= 2 * len({a for a, _, _ in pairs}) and len(pairs) > len({b for _, b, _ in pairs})
+        sizes = Counter(top for top, _, _ in pairs)
+        classes = [code for top, code, _ in pairs if sizes[top] > 1]
+        are_mixed = len(set(classes)) < len(classes)  # two folders of several classes have one in common
         if are_mixed and self.targets.kind == "class" and not self._inventory.selection.names_each(paths):
             raise configurations({place: len(top) - 1 for place, top in tops.items()})

@@ -108,7 +108,9 @@ def find_layout(places: Sequence[Place], counts: Sequence[int], names: SplitName
         raise _unknown_parts(branches, named, places, with_classes=True)
     for branch in branches:
         for code, depth in branch.places.items():
-            splits[code], below[code] = named[branch.name], places[code][depth + 1 :]
+            # Unpacking often doubles a folder, as in seg_test/seg_test/. But train/train/ may be a class.
+            repeats = places[code][depth + 1 : depth + 2] == (Step(branch.name),) and branch.name != TRAIN
+            splits[code], below[code] = named[branch.name], places[code][depth + 1 + repeats :]
     return Layout(splits, below, list(named))
 
 

@@ -50,20 +50,21 @@ def require_options_used(
 def explain_boxes(inventory: Inventory, joined: Joined, labeller: Labeller) -> list[str]:
     """Boxes are a side note where folders or another table label the whole image. Otherwise they are the task."""
     origin, labelling = labeller.origins[TRAIN], {claim.table.name for claim in labeller.claims}
-    if not (origin in (FOLDERS, PATTERN) or labeller.has_class_folders or inventory.options.held_out):
-        if origin == NOWHERE:
+    if not (origin == PATTERN or labeller.has_class_folders or inventory.options.held_out):
+        are_titled = any(column.title for claim in labeller.claims for column in claim.columns)
+        if not (are_titled or joined.given):
             boxes.refuse_xml(inventory)
-        beside_labels = [each for each in joined.annotations if origin == NOWHERE or each.file in labelling]
+        beside_labels = [each for each in joined.annotations if labeller.found_little or each.file in labelling]
         if inventory.annotations or beside_labels:
             raise boxes.box_fields([*inventory.annotations, *beside_labels, *joined.annotations])
     files = dict.fromkeys(each.file for each in (*inventory.annotations, *joined.annotations))
     return [f"The boxes or masks in {some(files, 3)} are left out."] if files else []
 
 
-def require_explained(inventory: Inventory, unjoined: list[Document], splits: Splits, origins: dict[str, str]) -> None:
+def require_explained(inventory: Inventory, unjoined: list[Document], splits: Splits, labeller: Labeller) -> None:
     """Stops at a file that seems to hold the splits or labels that were not found, and that could not be read."""
     has_training_folder = any(is_plainly_a_split(step.stem) for place in inventory.places for step in place)
-    is_divided = len(origins) > 1 or splits.tables or has_training_folder
+    is_divided = len(labeller.origins) > 1 or splits.tables or has_training_folder
     lacks_splits = not is_divided and not parse_split_field(inventory.options.split_field).ignored
     for name, kind, _ in (document for document in unjoined if not is_submission(document.name)):
         stem = stem_of(name)
@@ -71,7 +72,7 @@ def require_explained(inventory: Inventory, unjoined: list[Document], splits: Sp
         is_sheet = kind == Kind.UNREAD and name.lower().endswith((".xls", ".xlsx", ".ods", ".mat"))
         if lacks_splits and ((is_split and split_named(stem) != TRAIN) or is_about_splits(stem)):
             what = "splits"
-        elif origins[TRAIN] == NOWHERE and not inventory.captioned and (is_about_labels(stem) or is_split or is_sheet):
+        elif labeller.found_little and not inventory.captioned and (is_about_labels(stem) or is_split or is_sheet):
             what = "labels"
         else:
             continue
@@ -85,7 +86,7 @@ def require_explained(inventory: Inventory, unjoined: list[Document], splits: Sp
 def explain_labels(
     inventory: Inventory, splits: dict[str, np.ndarray], labeller: Labeller, tables: list[Table]
 ) -> list[str]:
-    origins, codes = labeller.origins, labeller.codes[splits[TRAIN]]
+    origins = labeller.origins
     notes = [
         f"Labels come from {origin}." for origin in dict.fromkeys(origins.values()) if origin not in (FOLDERS, NOWHERE)
     ]
@@ -97,8 +98,7 @@ def explain_labels(
         _refuse_unlabelled_validation(inventory, splits[VALIDATION])
     elif origins.get(TEST) == NOWHERE:
         notes.append("The test split has no labels.")
-    is_one_class = origins[TRAIN] in (NOWHERE, FOLDERS) and codes.min() == codes.max()
-    return notes + (patterns.suggestions(inventory, splits[TRAIN].tolist()) if is_one_class else [])
+    return notes + (patterns.suggestions(inventory, splits[TRAIN].tolist()) if labeller.found_little else [])
 
 
 def _refuse_unlabelled_validation(inventory: Inventory, samples: np.ndarray) -> None:

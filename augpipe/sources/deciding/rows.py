@@ -11,6 +11,7 @@ from augpipe.errors import AugpipeError
 from augpipe.sources.classes import as_integer
 from augpipe.sources.deciding.matching import NO_MATCH, Finder, Match
 from augpipe.sources.deciding.text_tables import FILE_TITLE, Sheet, has_image_extension, spread
+from augpipe.sources.stops import exactly, flag, stop
 from augpipe.sources.tables import Column, Table, key_of, like_a_label
 
 
@@ -40,6 +41,10 @@ class Rows:
     def titled_as_files(self) -> bool:
         header = self._sheet.header
         return len(header) < 2 or bool(FILE_TITLE.search(key_of(header[self._position])))
+
+    @property
+    def titled_as_classes(self) -> bool:
+        return bool(self._sheet.header) and like_a_label(self._sheet.header[self._position])
 
     def narrow_by_folders(self, finder: Finder, folders: Collection[str]) -> bool:
         """Where names repeat, a row's other cells, such as its split and class, may name the image's folders."""
@@ -73,10 +78,11 @@ class Rows:
         table = Table(name, images, _columns(sheet, self._position, rows), lines=lines, problem=sheet.problem)
         table.numbered = all(as_integer(cells[row]) is not None for row in spread(rows))
         if not whole_folders and not table.problem and (unclear := self.unclear):
-            twins = self._matches[unclear[0]].images
-            table.problem = AugpipeError(
+            twins = [paths[image] for image in self._matches[unclear[0]].images]
+            table.problem = stop(
                 f"{table.row(rows.index(unclear[0]))}: {len(twins)} images are called {cells[unclear[0]]}, "
-                f"such as {paths[twins[0]]} and {paths[twins[1]]}. Give its path."
+                f"such as {twins[0]} and {twins[1]}. Give its path, or leave out the copies with --exclude.",
+                ("To go on without the table", flag("exclude", exactly(name))),
             )
         if missing := [cell for cell, match in zip(cells, self._matches) if cell and not match.images]:
             table.unmatched = f"{name}: {len(missing):,} rows name no image, such as {missing[0]!r}."
@@ -128,7 +134,10 @@ def _image_column(sheet: Sheet, finder: Finder, name: str) -> tuple[int, Augpipe
             break
     else:
         return None
-    with_extension = [n for n in reach if any(has_image_extension(_cell(row[n])) for row in rows)]
+    with_extension = [n for n in range(len(found)) if any(has_image_extension(_cell(row[n])) for row in rows)]
+    are_numbers = all(as_integer(_cell(row[n])) is not None for n in reach for row in rows)
+    if with_extension and are_numbers and not any(FILE_TITLE.search(key_of(titles[n])) for n in reach):
+        return None  # it lists images that are not here, and its class numbers happen to name others
     best = [n for n in reach if reach[n] >= 0.9 * max(reach.values())]
     titled = [n for n in best if FILE_TITLE.search(key_of(titles[n])) and not like_a_label(titles[n])]
     for choice in best, [n for n in best if n in with_extension][:1], titled, [] if sheet.header else best[:1]:

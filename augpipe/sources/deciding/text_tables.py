@@ -64,6 +64,13 @@ def parse_text(text: str, name: str, images: Finder, is_table: bool) -> Sheet | 
     if first is None:
         return None
     header, body = _header(rows, first, dialect == _WHOLE_LINE)
+    if (
+        dialect == " "
+        and not header
+        and len({len(cells) for _, cells in body}) > 1
+        and images.find(rows[first][1][0]).images
+    ):
+        body = [(line, [cells[0], " ".join(cells[1:])]) for line, cells in body]  # labels with spaces in them
     if header and all(len(cells) == len(header) + 1 and cells[-1] for _, cells in body) and len(body) > 1:
         header = ["file", *header]  # as R writes it, with no title over the names of the rows
     body = [row for row in body if not header or row[1][: len(header)] != header]

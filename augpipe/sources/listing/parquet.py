@@ -96,7 +96,7 @@ def add_rows(
     pictures = [title for title in _pictures(schema) if title in titles]
     image = _image_title(pictures, container.name)
     boxes = [field.name for field in schema if field.name in titles and _holds_annotations(field)]
-    boxes += [title for title in annotation_titles(tuple(titles)) if title not in boxes]
+    boxes += [title for title in annotation_titles(tuple(schema.names)) if title in titles and title not in boxes]
     boxes += [title for title in pictures if title != image and _MASK.search(title.lower()) and title not in boxes]
     if boxes:
         inventory.annotations.append(Annotation(container.name, boxes))
