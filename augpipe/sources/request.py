@@ -24,8 +24,18 @@ class ReadOptions:
     @classmethod
     def of(cls, options: SourceOptions) -> "ReadOptions":
         given = options.model_fields_set & cls.__annotations__.keys()
-        return cls(**{name: getattr(options, name) for name in given})
+        values = {name: getattr(options, name) for name in given}
+        for name in given & {"include", "exclude"}:
+            values[name] = [_as_utf8(glob) for glob in values[name]]
+        for name in given & {"label_field", "label_pattern", "split_field"}:
+            values[name] = values[name] and _as_utf8(values[name])
+        return cls(**values)
 
     def for_held_out(self, training_classes: Sequence[str]) -> "ReadOptions":
         """For a separate source of validation or test images."""
         return replace(self, classes=training_classes, held_out=True)
+
+
+def _as_utf8(argument: str) -> str:
+    """Under the C locale, Python escapes an argument's bytes outside ASCII, while files' names are read as UTF-8."""
+    return argument.encode(errors="surrogateescape").decode(errors="surrogateescape")

@@ -5,9 +5,14 @@ import io
 import os
 import random
 import struct
+import subprocess
+import sys
 import tarfile
+import threading
 import zipfile
 import zlib
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pyarrow
@@ -202,3 +207,34 @@ def test_an_array_in_fortran_order_has_a_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MEMBER_BYTES", 100)
     with pytest.raises(AugpipeError, match="Fortran order"):
         summary(written(tmp_path, {"a.npz": npz(images=np.asfortranarray(pixels(8)))}))
+
+
+def test_a_signed_address_of_labels_is_never_shown(tmp_path):
+    write_tree(tmp_path, {"good.csv": "file,label\n0.jpg,a\nx.jpg,b", "bad.csv": "file,label\n0.jpg,0.5"})
+    source, said = written(tmp_path, images("0.jpg")), []
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        for name in "good.csv", "bad.csv", "gone.csv":
+            try:
+                with opened(source, f"--labels http://127.0.0.1:{server.server_port}/{name}?sig=se/cret") as dataset:
+                    said.append(repr([dataset.notes, dataset.labels_from]))
+            except AugpipeError as error:
+                said.append(str(error))
+            assert name in said[-1] and "cret" not in said[-1]
+        server.shutdown()
+    assert "Labels come from" in said[0]
+
+
+def test_names_outside_ascii_under_the_c_locale(tmp_path):
+    write_tree(tmp_path, {"bébé/é.jpg": "x", "bébé/ü.jpg": "y", "bébé/字.csv": "file,label\né.jpg,thé"})
+    program = (
+        "import sys; from augpipe.options import SourceOptions; from augpipe.sources import *\n"
+        "with temporary_dataset(sys.argv[1], ReadOptions.of(SourceOptions(exclude=sys.argv[2]))) as dataset:\n"
+        "    index = dataset.train\n"
+        "    print(ascii([index.name(0), index.classes, index.read(index.images)[0].text(0), index.rejects]))"
+    )
+    settings = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = subprocess.run(
+        [sys.executable, "-c", program, tmp_path, "ü.jpg"], env=settings, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == ascii(["bébé/é.jpg", ["thé"], "x", []]), done.stderr

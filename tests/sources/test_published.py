@@ -267,7 +267,8 @@ ORDINARY = {
     "counts of numbered images": (NUMBERED | {"stats.csv": "class,count\ncat,3\ndog,2"}, EIGHT),
     "class numbers of numbered images": (NUMBERED | {"map.csv": "id,class\n0,cat\n1,dog"}, EIGHT),
     "facts about numbered classes": (
-        images("{0,1,2}/x.jpg") | {"labels.csv": "class,category\n0,a\n1,a\n2,b", "sizes.csv": "digit,n\n0,9\n1,9\n2,9"},
+        images("{0,1,2}/x.jpg")
+        | {"labels.csv": "class,category\n0,a\n1,a\n2,b", "sizes.csv": "digit,n\n0,9\n1,9\n2,9"},
         "train: 0 1 2",
     ),
     "sizes of the images": (

@@ -66,7 +66,12 @@ def test_several_numbers_keep_their_names_and_a_missing_one_rejects_its_image(tm
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("tall", "line 3: 'tall' is not a number"), ('"1,234"', "line 3: the comma"), ("inf", "not a number")],
+    [
+        ("tall", "line 3: 'tall' is not a number"),
+        ('"1,234"', "line 3: the comma"),
+        ("(3)", "not a number"),
+        ("inf", "not a number"),
+    ],
 )
 def test_what_is_not_plainly_a_number_is_named(tmp_path, cell, message):
     with pytest.raises(AugpipeError, match=message):

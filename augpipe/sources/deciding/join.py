@@ -29,7 +29,7 @@ from augpipe.sources.names import (
     splits_in,
 )
 from augpipe.sources.stops import exactly, flag, stop
-from augpipe.sources.tables import Table, key_of, like_a_label, annotation_fields, annotation_titles
+from augpipe.sources.tables import Table, annotation_fields, annotation_titles, key_of, like_a_label
 from augpipe.storage import WHOLE
 from augpipe.text import decode_text
 
@@ -207,7 +207,8 @@ class _Joiner:
         except UsageError as error:  # which matters only if the table does
             text, problem = data.decode(json.detect_encoding(data), "replace"), AugpipeError(str(error))
         if (extension := split_extension(name)[1]) in ("json", "jsonl", "ndjson", "parquet"):
-            sheet = (parse_json if extension == "json" else parse_json_lines)(text, name)
+            is_one_document = extension == "json" or re.match(r"\s*\[\s*\{", text)
+            sheet = (parse_json if is_one_document else parse_json_lines)(text, name)
         else:
             sheet = parse_text(text, name, finder, self._is_surely_a_table(document))
         return sheet and sheet._replace(problem=problem or sheet.problem)

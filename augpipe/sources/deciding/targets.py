@@ -205,7 +205,7 @@ def _parts(cell: Any, marks: str = "") -> list[str]:
     if isinstance(cell, tuple):
         return list(map(text_of, cell))
     text = text_of(cell)
-    if re.fullmatch(r"[\[(].*[\])]", text):
+    if re.fullmatch(r"\[.*\]|\(.*,.*\)", text):  # (3) is how accountants write -3
         items = re.findall(r"""'([^']*)'|"([^"]*)"|([^,]+)""", re.sub(r",\s+", ",", text[1:-1].strip()))
         return [
             part
