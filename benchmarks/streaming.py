@@ -21,6 +21,7 @@ def rate(batches, device):
     """Images a second, for one pass, delivered as dense torch tensors on the device."""
     import torch
 
+    time.sleep(0.3)  # the last reader may still be prefetching
     started, count = time.perf_counter(), 0
     for batch in batches():
         images = torch.from_dlpack(batch["pixel_values"] if isinstance(batch, dict) else batch[0])
@@ -75,7 +76,13 @@ def dali_reader(out, device, normalised):
         return images, labels
 
     pipeline, batches = graph(), augpipe.Loader(out).samples // BATCH
-    return lambda: ([pipeline.run()[0].as_tensor()] for _ in range(batches))
+
+    def one_pass():
+        for _ in range(pipeline.prefetch_queue_depth):  # these were made before the clock started
+            pipeline.run()
+        return ([pipeline.run()[0].as_tensor()] for _ in range(batches))
+
+    return one_pass
 
 
 def webdataset_reader(out, extension, decode):
@@ -145,7 +152,7 @@ def interfaces(args):
 
 
 def operator(args):
-    from nvidia.dali import fn, pipeline_def
+    from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.auto_aug import auto_augment
 
     on_gpu, photos = args.device == "gpu", sorted(args.data.glob("photos/*/*"))
@@ -170,12 +177,14 @@ def operator(args):
         rate()
         return rate
 
+    # Our warps take the nearest pixel, as Pillow's do. DALI's would otherwise interpolate.
+    theirs = partial(auto_augment.auto_augment_image_net, interp_type=types.INTERP_NN)
     for side in 224, 32:
         batch = np.stack([Image.open(path).convert("RGB").resize((side, side)) for path in photos])
         batch = backend_for(args.device).xp.asarray(np.resize(batch, (256, side, side, 3)))
         systems = {
             OURS: runner(partial(augpipe.augment, policy="autoaugment-imagenet"), batch),
-            "DALI auto_aug": runner(partial(auto_augment.auto_augment_image_net, shape=[side, side]), batch),
+            "DALI auto_aug": runner(partial(theirs, shape=[side, side]), batch),
         }
         yield from side_by_side(f"Operator, AutoAugment at {side} px", systems, args.rounds)
 

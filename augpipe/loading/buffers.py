@@ -9,7 +9,7 @@ import numpy as np
 
 _SMALLEST = 1 << 20  # malloc already reuses smaller blocks
 _MOST_TRACKED = 24  # a consumer that keeps its batches gets ordinary arrays after these
-_MOST_SPARE = 2
+_SPARE, _SPARE_BYTES = 3, 384 << 20  # free buffers are kept up to the sum of these: what a prefetching loader needs
 
 
 class Buffer:
@@ -35,7 +35,10 @@ class Buffer:
 
 
 class BufferPool:
-    """Gives arrays for batches. Fresh pages cost the kernel as much time as decoding into them does."""
+    """Gives arrays for batches. Fresh pages can cost the kernel as much time as decoding into them does.
+
+    Unlike `augpipe.buffers.recycled`, it takes batches of any size, and memory that another process may still hold.
+    """
 
     def __init__(self, kind: type[Buffer] = Buffer) -> None:
         self._kind, self._buffers, self._lock = kind, list[Buffer](), threading.Lock()
@@ -45,7 +48,7 @@ class BufferPool:
             return np.empty(shape, dtype)
         with self._lock:
             free = [buffer for buffer in self._buffers if buffer.is_free()]
-            kept = [buffer for buffer in free if buffer.size >= size][: 1 + _MOST_SPARE]
+            kept = [buffer for buffer in free if buffer.size >= size][: _SPARE + _SPARE_BYTES // size]
             self._buffers = [buffer for buffer in self._buffers if buffer in kept or buffer not in free]
             if not kept:
                 if len(self._buffers) >= _MOST_TRACKED:

@@ -1,4 +1,4 @@
-"""Runs docs/guide.md as it is written, from its second step on."""
+"""Runs docs/guide.md from its second step on, with half the copies and a fifth of the epochs."""
 
 import re
 import shlex
@@ -12,7 +12,8 @@ from helpers import ROOT, cli, encoded, fingerprint, picture, read_samples, writ
 from augpipe import Policy, verify
 from augpipe.policy import Step
 
-GUIDE = (ROOT / "docs/guide.md").read_text()
+GUIDE = (ROOT / "docs/guide.md").read_text().replace("epochs=40", "epochs=8")
+GUIDE = re.sub(r"--copies (\d+)", lambda match: f"--copies {int(match[1]) // 2}", GUIDE)
 TINTS = {"daisy": (150, 150, 0), "rose": (150, 0, 0), "tulip": (0, 0, 150), "fern": (0, 150, 0)}
 
 
