@@ -193,7 +193,8 @@ def test_a_source_larger_than_the_cache_is_read_in_runs(server, proxy, tmp_path,
     upload(server, "large", files := shards_of(4, 500, 40))
     augpipe.materialize("s3://data/large/*.tar", tmp_path, copies=1, shards=16, size=8)
     blocks = sum(map(len, files.values())) // block
-    assert sum(path.startswith("/data/large/") for _, path in proxy.requests) < 3 * blocks < 1000
+    # Indexing, checksums and rendering each pass over it once. A full shuffle would take about a request a sample.
+    assert sum(path.startswith("/data/large/") for _, path in proxy.requests) < 4 * blocks < 1000
     batches = [labels for _, labels in augpipe.stream(tmp_path, shuffle=False, batch_size=125)]
     assert np.bincount(np.concatenate(batches)).tolist() == [500] * 4
     assert np.mean([len(set(labels)) for labels in batches]) > 1.5
