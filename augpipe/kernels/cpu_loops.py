@@ -7,21 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from augpipe.kernels import dispatch, pixels
 from augpipe.kernels.cpu_crop import copy_reversed
 from augpipe.kernels.dispatch import ARGUMENTS, FILL, SEED, VALUE
 from augpipe.kernels.look_up import look_up
 from augpipe.kernels.pixels import WARP_BITS
-from augpipe.kernels.portable import Array, f32, i32, inlined, u8, u32, u64
+from augpipe.kernels.portable import Array, compiled, f32, i32, inlined, u8, u32, u64, with_callees
 from augpipe.kernels.simd import copy_bytes
 from augpipe.policy.crops import REFLECT
+from augpipe.policy.op import Kind, Op
 
 Function = Callable[..., Any]
 Loop = Callable[[Array, Array, int, int, Array, Array], None]
-
-_allocating = register_jitable(error_model="numpy", _nrt=True)  # else it inherits `inlined`'s setting from its caller
 
 
 @inlined
@@ -29,7 +27,7 @@ def rgb(source: Array, pixel: int) -> tuple[int, int, int]:
     return i32(source[u64(3 * pixel)]), i32(source[u64(3 * pixel + 1)]), i32(source[u64(3 * pixel + 2)])
 
 
-@_allocating
+@compiled
 def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
     offsets, ground, fill = np.empty(w, np.int32), np.empty(3 * w, np.uint8), i32(row[FILL])
     for i in range(3 * w):
@@ -85,7 +83,7 @@ def _gather(source: Array, offsets: Array, target: Array) -> None:
         copy_bytes(target, 3 * x, source, offsets[u64(x)], 3)
 
 
-@_allocating
+@compiled
 def _box(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
     copy_bytes(target, 0, source, 0, len(source))
     for y in range(int(row[ARGUMENTS + 1]), min(int(row[ARGUMENTS + 3]) + 1, h)):
@@ -94,7 +92,7 @@ def _box(source: Array, target: Array, h: int, w: int, row: Array, partner: Arra
                 target[u64((y * w + x) * 3 + k)] = pixels.box_level(k)
 
 
-@_allocating
+@compiled
 def _filter(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
     """Across and then down, in levels between the two as on the GPU."""
     weights, pitch = np.empty(pixels.FILTER_TAPS, np.float32), 3 * w
@@ -131,10 +129,10 @@ def _store(sums: Array, target: Array) -> None:
         target[i] = pixels.rounded(sums[i])
 
 
-@_allocating
-def _histograms(source: Array) -> Array:
+@inlined
+def _count_levels(source: Array, counts: Array) -> None:
     """Neighbours often have equal levels; counting them apart spares each a wait for the one before."""
-    counts, count = np.zeros(2 * 768, np.int32), len(source) // 3
+    count = len(source) // 3
     for pair in range(count // 2):
         for k in range(6):
             counts[u64(256 * k + source[u64(6 * pair + k)])] += 1
@@ -142,12 +140,12 @@ def _histograms(source: Array) -> Array:
         counts[256 * k + source[len(source) - 3 + k]] += 1
     for at in range(768):
         counts[at] += counts[768 + at]
-    return counts
 
 
 def _histogram_loop(function: Function) -> Loop:
     def loop(source: Array, target: Array, h: int, w: int, row: Array, partner: Array) -> None:
-        counts, tables = _histograms(source), np.empty(768, np.uint8)
+        counts, tables = np.zeros(2 * 768, np.int32), np.empty(768, np.uint8)
+        _count_levels(source, counts)
         for k in range(3):
             function(counts, tables, 256 * k)
         look_up(source, target, tables)
@@ -232,22 +230,23 @@ def _colour_loop(function: Function) -> Loop:
     return loop
 
 
-def loops_by_code() -> dict[int, Loop]:
-    """Every op's loop."""
-    shared = {dispatch.WARP: _warp, dispatch.BOX: _box, dispatch.FILTER: _filter}
-    loops = {code: loop for kind, loop in shared.items() for code in dispatch.functions(kind)}
-    for kind, make in {
-        dispatch.HISTOGRAM: _histogram_loop,
-        dispatch.CURVE: _curve_loop,
-        dispatch.LEVEL: _level_loop,
-        dispatch.MEAN: _mean_loop,
-        dispatch.NOISE: _noise_loop,
-        dispatch.PARTNER: _partner_loop,
-        dispatch.STENCIL: _stencil_loop,
-        dispatch.COLOUR: _colour_loop,
-    }.items():
-        for code, function in dispatch.functions(kind).items():
-            loop = make(function)
-            loop.__qualname__ = f"{function.__name__}_loop"  # it names the compiled symbol
-            loops[code] = _allocating(loop)
-    return loops
+_SHARED: dict[Kind, Loop] = {Kind.WARP: _warp, Kind.BOX: _box, Kind.FILTER: _filter}
+_MAKERS = {
+    Kind.HISTOGRAM: _histogram_loop,
+    Kind.CURVE: _curve_loop,
+    Kind.LEVEL: _level_loop,
+    Kind.MEAN: _mean_loop,
+    Kind.NOISE: _noise_loop,
+    Kind.PARTNER: _partner_loop,
+    Kind.STENCIL: _stencil_loop,
+    Kind.COLOUR: _colour_loop,
+}
+
+
+def loop_of(op: Op) -> Loop:
+    """Numba compiles it when it is first asked to."""
+    if op.kind in _SHARED:
+        return _SHARED[op.kind]
+    loop = _MAKERS[op.kind](with_callees(op.function))
+    loop.__qualname__ = f"{op.function.__name__}_loop"  # it names the compiled symbol, and the cache's file
+    return compiled(loop)

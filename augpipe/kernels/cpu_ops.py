@@ -1,19 +1,59 @@
 """Policy steps, pairing and conversion to grey, for a batch on the CPU."""
 
-import numpy as np
+from typing import Any
 
-from augpipe.kernels import dispatch, pixels
-from augpipe.kernels.cpu_loops import loops_by_code, rgb
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from augpipe.kernels import pixels
+from augpipe.kernels.cpu_loops import loop_of, rgb
 from augpipe.kernels.dispatch import CODE, KIND, PARTNER, PARTNER_IMAGE
 from augpipe.kernels.portable import Array, compiled, inlined
 from augpipe.kernels.simd import copy_bytes
+from augpipe.policy import OPS
 
-_run_step = dispatch.switch("run_step", loops_by_code(), "source, target, h, w, row, partner")
+_SOURCE = types.Array(types.uint8, 1, "C", readonly=True)
+_LOOP = types.none(_SOURCE, types.uint8[::1], types.int64, types.int64, types.float64[::1], _SOURCE)
+
+# Each op's loop is compiled when an image first needs it, and then called by its address: all of them in one function
+# would take several times as long to compile.
+_addresses = np.zeros(len(OPS), np.int64)
+_loops: list[Any] = []  # which keeps their code alive
+
+
+def apply(data: Array, layout: Array, rows: Array, originals: Array, out: Array, out_layout: Array) -> None:
+    """Each image's steps in order. `originals` is the layout that a step's partner number refers to."""
+    while (code := _apply(data, layout, rows, originals, out, out_layout, _addresses)) >= 0:
+        _loops.append(loop := loop_of(list(OPS.values())[code]))
+        loop.compile(_LOOP.args)
+        result = loop.overloads[_LOOP.args]
+        _addresses[code] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
+@intrinsic
+def _call_loop(typing: Any, address: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.call_conv.get_function_type(types.none, _LOOP.args)
+        values = [builder.extract_value(args[1], n) for n in range(len(_LOOP.args))]
+        loop = builder.inttoptr(args[0], kind.as_pointer())
+        status, _ = context.call_conv.call_function(builder, loop, types.none, _LOOP.args, values)
+        with builder.if_then(status.is_error, likely=False):
+            context.call_conv.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.Tuple(_LOOP.args)), generate
 
 
 @compiled
-def apply(data: Array, layout: Array, rows: Array, originals: Array, out: Array, out_layout: Array) -> None:
-    """Each image's steps in order. `originals` is the layout that a step's partner number refers to."""
+def _apply(
+    data: Array, layout: Array, rows: Array, originals: Array, out: Array, out_layout: Array, addresses: Array
+) -> int:
+    """Returns -1; or, having done nothing, the code of an op that has no address yet."""
+    for n in range(len(layout)):
+        for slot in range(rows.shape[1]):
+            if rows[n, slot, KIND] and not addresses[int(rows[n, slot, CODE])]:
+                return int(rows[n, slot, CODE])
     largest = 0
     for n in range(len(layout)):
         largest = max(largest, layout[n, 1] * layout[n, 2] * 3)
@@ -34,8 +74,9 @@ def apply(data: Array, layout: Array, rows: Array, originals: Array, out: Array,
             row = rows[n, slot]
             if row[KIND]:
                 partner = data[originals[int(row[PARTNER_IMAGE]), 0] :] if row[KIND] == PARTNER else source
-                _run_step(int(row[CODE]), source, target, h, w, row, partner)
+                _call_loop(addresses[int(row[CODE])], (source, target, h, w, row, partner))
                 source, target, spare = target, spare, target
+    return -1
 
 
 @compiled
