@@ -5,9 +5,10 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import numpy as np
+import PIL
 from PIL import Image, UnidentifiedImageError
 from PIL import TiffImagePlugin as tiff
 
@@ -18,6 +19,7 @@ Shape = tuple[int, int]  # height, width
 
 # Not EPS, which Pillow hands to another program, nor the many formats that nobody trains on.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000")
+_BEFORE_13_1 = tuple(map(int, PIL.__version__.split(".")[:2])) < (13, 1)
 _LARGE_FILE_BYTES = 256 << 10
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _JPEG_XL_STARTS = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
@@ -43,6 +45,8 @@ def opened(data: np.ndarray) -> Iterator[Image.Image]:
                 raise BadImageError(too_large)
             if isinstance(image, tiff.TiffImageFile) and (reason := _too_many_bands(image.tag_v2)):
                 raise BadImageError(reason)  # Pillow would show the first band alone
+            if _BEFORE_13_1 and (kind := _misread_before_13_1(image)):
+                raise BadImageError(f"{kind}, which Pillow {PIL.__version__} misreads; install Pillow 13.1 or later")
             yield image
     except (BadImageError, MemoryError):
         raise
@@ -64,6 +68,19 @@ def orientation(image: Image.Image) -> int:
 
 def upright_shape(image: Image.Image) -> Shape:
     return image.size if 5 <= orientation(image) <= 8 else (image.height, image.width)
+
+
+def _misread_before_13_1(image: Any) -> str | None:
+    if image.format == "PNG" and "transparency" in image.info and image.tile[0].args in ("L;2", "L;4"):
+        return "a grey PNG of 2 or 4 bits with a transparent level"
+    if image.format != "TIFF" or image.tag_v2.get(tiff.BITSPERSAMPLE, (1,))[0] <= 8:
+        return None
+    tags, compressed = image.tag_v2, image.tag_v2.get(tiff.COMPRESSION, 1) != 1
+    if not compressed and tags.get(tiff.PLANAR_CONFIGURATION) == 2 and len(image.getbands()) > 1:
+        return "a 16-bit TIFF with a plane for each colour"
+    if compressed and tags.prefix == tiff.MM and image.mode in ("I", "F"):
+        return "a compressed big-endian TIFF of signed or 32-bit numbers"
+    return None
 
 
 def _as_file(data: np.ndarray) -> IO[bytes]:

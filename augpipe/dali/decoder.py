@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
+from augpipe.codecs.jpeg.decode import decode_jpegs, is_jpeg
 from augpipe.concurrency import starting_up
 from augpipe.errors import AugpipeError
 from augpipe.kernels.backend import Backend
@@ -48,7 +49,7 @@ class DecodeError(Exception):
 
 
 class Decoder:
-    """Decodes batches of JPEGs and PNGs with DALI. Not thread-safe.
+    """Decodes batches of JPEGs and PNGs with DALI; on the CPU, a batch of JPEGs without it. Not thread-safe.
 
     `capacity` is the largest batch expected; a larger one costs a new pipeline. `threads` counts the helpers of all the
     backend's streams together, and this decoder takes its share of them.
@@ -103,6 +104,11 @@ class Decoder:
         return []
 
     def _images(self, encoded: Sequence[np.ndarray]) -> Images:
+        if not self._on_gpu and all(map(is_jpeg, encoded)):
+            try:
+                return decode_jpegs(encoded)
+            except ValueError as error:
+                raise DecodeError(str(error)) from None
         try:
             decoded = self._run(encoded)
         except MemoryError:

@@ -5,6 +5,7 @@ import zlib
 
 import cv2
 import numpy as np
+import PIL
 import pytest
 from helpers import difference, encoded, picture, read_samples, write_tree
 
@@ -113,9 +114,19 @@ DEEP = {
 }
 
 
+OLD_PILLOW = PIL.__version__.startswith(("12.", "13.0"))
+
+
+def assert_asks_for_a_newer_pillow(file):
+    with pytest.raises(BadImageError, match=r"install Pillow 13\.1"):
+        pixels_of(file)
+
+
 @pytest.mark.parametrize("kind", DEEP)
 def test_each_kind_gets_its_window_and_spans_the_levels(tmp_path, kind):
     file, window, shares = DEEP[kind]
+    if OLD_PILLOW and kind in ("RGB TIFF in planes", "signed CT, big-endian, deflated"):
+        return assert_asks_for_a_newer_pillow(file)
     assert surveyed(tmp_path, [file] * 2) == ((40, 50), window)
     assert np.abs(pixels_of(file, window) - 255 * np.atleast_3d(shares)).max() <= 1
 
@@ -213,4 +224,6 @@ def test_only_the_transparent_colour_shows_the_background(bits, bands):
     levels = np.array([[clear, nearly, [0] * bands]])
     expected = np.rint(np.broadcast_to(levels, (1, 3, 3)) * 255 / top)
     expected[0, 0] = 0, 255, 0
+    if OLD_PILLOW and bits in (2, 4):
+        return assert_asks_for_a_newer_pillow(png(levels, bits, bands - 1, clear))
     assert difference(pixels_of(png(levels, bits, bands - 1, clear)), expected).max() == 0
