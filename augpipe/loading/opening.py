@@ -1,6 +1,8 @@
 """Telling stored datasets from sources of images."""
 
 import os
+from collections.abc import Sequence
+from typing import cast
 
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.loading.feeds import Feed
@@ -18,7 +20,7 @@ def open_feed(source: Source, options: SampleOptions) -> Feed:
         if options.policy is None:
             raise UsageError('To stream from images in memory, give policy=; policy="none" leaves them as they are.')
         return OnlineFeed(source, options)
-    places: list[Location] = [source] if isinstance(source, str | os.PathLike) else list(source)
+    places = cast(Sequence[Location], [source] if isinstance(source, str | os.PathLike) else source)
     if not places:
         raise UsageError("The list of datasets is empty.")
     if options.policy is None:
