@@ -1,5 +1,7 @@
 """What all commands share: options made from `augpipe.options`, messages, exit statuses, tables."""
 
+import atexit
+import gc
 import io
 import json
 import logging
@@ -18,6 +20,8 @@ from augpipe.addresses import redact
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.text import readable
 
+_ALLOCATIONS_A_COLLECTION = 200_000
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 config_option = click.option("--config", metavar="FILE", help="A TOML file of options; flags override it.")
 sources_argument = click.argument("source", nargs=-1, required=True)
@@ -30,6 +34,10 @@ class Program(click.Group):
         if args is None:  # the process is ours
             _leave_ascii()
             sys.excepthook = _show_crash
+            # Imports leave little garbage but many objects, and the collector would walk them over and over: as they
+            # are made, and again on the way out.
+            gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+            atexit.register(gc.freeze)
         return super().main(args, *rest, **settings)
 
     def invoke(self, context: click.Context) -> Any:

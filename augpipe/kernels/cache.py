@@ -50,7 +50,10 @@ class KernelCache(NullCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # it holds addresses of this process
             return
-        payload = dumps(result._reduce())
+        # An environment holds the Python objects that a function uses. Most are empty, and loading one imports its
+        # module, which for Numba's own functions means much of Numba and SciPy.
+        *parts, environments = result._reduce()
+        payload = dumps((*parts, tuple(environment for environment in environments if environment.consts)))
         for folder in folders():
             with suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as scratch:
                 (draft := Path(scratch, "kernel")).write_bytes(hashlib.sha256(payload).digest() + payload)

@@ -7,6 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from augpipe.kernels.portable import Array, inlined, u64
+from augpipe.kernels.simd import cpu_has
 
 _WIDTH = 64
 _BYTES = ir.VectorType(ir.IntType(8), _WIDTH)
@@ -28,7 +29,7 @@ def _look_up_64_pixels(typing: Any, source: Any, target: Any, tables: Any, at: A
     """With AVX-512's byte permutes, ten times as fast as loads. Returns False on a CPU without them."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if "+avx512vbmi," not in f"{context.codegen().magic_tuple()[2]},":
+        if not cpu_has("avx512vbmi"):
             return ir.IntType(1)(0)
 
         def vector(array: int, start: Any, number: int) -> Any:

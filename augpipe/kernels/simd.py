@@ -1,10 +1,12 @@
 """Vector and word-sized operations that Numba does not find by itself. None checks bounds."""
 
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
 RUN = 64  # bytes that `find_ff` looks at
@@ -125,14 +127,16 @@ def find_ff(typing: Any, array: Any, at: Any) -> Any:
     return types.int64(array, types.intp), generate
 
 
-def _multiplies_without_carry(context: Any) -> bool:
-    return "+pclmul" in context.codegen().magic_tuple()[2].split(",")
+@cache
+def cpu_has(feature: str) -> bool:
+    """Whether Numba compiles for a processor with that feature, as LLVM names it."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 @intrinsic
 def can_fold(typing: Any) -> Any:
     """Whether the processor that is compiled for has what `fold` needs."""
-    return types.boolean(), lambda context, builder, *_: ir.IntType(1)(_multiplies_without_carry(context))
+    return types.boolean(), lambda context, builder, *_: ir.IntType(1)(cpu_has("pclmul"))
 
 
 @intrinsic
@@ -160,7 +164,7 @@ def fold(typing: Any, pair: Any, factors: Any, other: Any) -> Any:
     """The carry-less product of each word of `pair` with its factor, XORed together and with `other`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if not _multiplies_without_carry(context):
+        if not cpu_has("pclmul"):
             return args[2]  # never run, but it has to compile
         kind = ir.FunctionType(_PAIR, [_PAIR, _PAIR, ir.IntType(8)])
         multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.pclmulqdq")

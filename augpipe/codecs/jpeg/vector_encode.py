@@ -6,7 +6,6 @@ libjpeg-turbo works in registers of 16 or 32 bytes and codes one coefficient at 
 from functools import lru_cache
 
 import numpy as np
-from numba.core.registry import cpu_target
 
 from augpipe.blobs import Blobs
 from augpipe.buffers import recycled
@@ -15,7 +14,7 @@ from augpipe.codecs.jpeg.tables import libjpegs_tables
 from augpipe.codecs.jpeg.vector_dct import quantisers, transform_unit
 from augpipe.codecs.jpeg.vector_huffman import GROUP, SYMBOLS_A_BLOCK, code_blocks, code_table, put
 from augpipe.kernels.portable import Array, compiled, i64, u64
-from augpipe.kernels.simd import RUN, copy_bytes
+from augpipe.kernels.simd import RUN, copy_bytes, cpu_has
 
 _HIGHEST_FAST_QUALITY = 95  # above it TurboJPEG takes the accurate DCT
 _BLOCK_BYTES = 256  # the most that a block's codes take
@@ -24,8 +23,7 @@ _BLOCK_BYTES = 256  # the most that a block's codes take
 def applies(shape: tuple[int, ...], quality: int, subsampling: str) -> bool:
     """Whether it gives libjpeg-turbo's bytes for images of (height, width, channels), and is the faster here."""
     usual = shape[2] == 3 and subsampling == "420" and quality <= _HIGHEST_FAST_QUALITY
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    return usual and shape[0] % 16 == shape[1] % 16 == 0 and "+avx512bw" in features
+    return usual and shape[0] % 16 == shape[1] % 16 == 0 and cpu_has("avx512bw")
 
 
 def encode(pixels: np.ndarray, quality: int) -> Blobs:

@@ -4,11 +4,9 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import Any
-
-from loky import ProcessPoolExecutor
-from loky.process_executor import BrokenProcessPool
 
 from augpipe import cluster
 from augpipe.concurrency import StageClock
@@ -130,6 +128,8 @@ class LocalLauncher:
     def _child(self, number: int) -> Any:
         """A pool of one process, so that each keeps to its device."""
         if number == len(self._children):
+            from loky import ProcessPoolExecutor  # most jobs need no other process
+
             self._children.append(ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),)))
         return self._children[number]
 
