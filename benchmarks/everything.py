@@ -2,12 +2,17 @@
 
 from pathlib import Path
 
+from checking import checking
 from decoding import decoding
 from features import features, search
-from harness import OURS, main
+from harness import LIMIT, OURS, main
 from scaling import scaling
-from streaming import operator, streaming
+from streaming import interfaces, operator, streaming
 from throughput import start_up, throughput
+from transform import autoaugment, each_op
+
+HEADLINES = throughput, start_up, streaming, operator, autoaugment
+OTHERS = each_op, checking, decoding, interfaces, features, scaling, search
 
 
 def chart(rows, machine, path):
@@ -16,7 +21,8 @@ def chart(rows, machine, path):
 
     best = {}
     for row in rows:
-        if not row.system.startswith(OURS) and row.value > (best[row.case].value if row.case in best else 0):
+        is_peer = not row.system.startswith(OURS) and row.system != LIMIT and row.unit == "images/s"
+        if is_peer and not row.case.endswith(" alone") and row.value >= best.get(row.case, row).value:
             best[row.case] = row
     ours = {row.case: row.value for row in rows if row.system == OURS and row.case in best}
     figure = Figure((9, 1.3 + 0.42 * len(ours)), layout="constrained")
@@ -33,7 +39,14 @@ def chart(rows, machine, path):
 
 
 if __name__ == "__main__":
-    suites = throughput, start_up, decoding, streaming, operator, features, scaling, search
-    args, machine, rows = main(__doc__, *suites, extra=lambda parser: parser.add_argument("--chart", type=Path))
+
+    def options(parser):
+        parser.add_argument("--chart", type=Path)
+        parser.add_argument("--headlines", action="store_true", help="only the cases of the chart, and start-up")
+
+    def suites(args):
+        return (row for suite in HEADLINES + OTHERS * (not args.headlines) for row in suite(args))
+
+    args, machine, rows = main(__doc__, suites, extra=options)
     if args.chart:
         chart(rows, machine, args.chart)

@@ -14,6 +14,7 @@ from augpipe.cores import cores
 from augpipe.gpu import choose_backend
 
 OURS = "augpipe"
+LIMIT = "decoding and encoding alone"  # no peer: what the codecs allow
 
 
 class Row(NamedTuple):

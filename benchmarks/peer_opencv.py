@@ -1,7 +1,8 @@
 """The fastest script that we know for a job's work without augpipe: libjpeg-turbo, OpenCV and a process a core.
 
-    python peer_opencv.py CLASS_FOLDERS POLICY.json COPIES OUT
+    python peer_opencv.py SOURCE POLICY.json COPIES OUT
 
+SOURCE is class folders, which become 224 px JPEGs, or an .npz of square images, which become PNGs.
 POLICY is in the official Fast AutoAugment form. It does less than augpipe: it checks no file, antialiases only by
 halving, converts no colour profile, records no checksum, and neither shuffles nor resumes.
 """
@@ -29,7 +30,7 @@ HEADER_SUM = sum(HEADER)
 
 
 def warp(image, matrix):
-    return cv2.warpAffine(image, np.float32(matrix), (SIDE, SIDE), flags=cv2.INTER_NEAREST)
+    return cv2.warpAffine(image, np.float32(matrix), image.shape[:2], flags=cv2.INTER_NEAREST)
 
 
 def either_way(level, most):
@@ -50,7 +51,7 @@ def contrast(image, level):
 
 
 def cutout(image, level):
-    side, top, left = int(0.2 * level * SIDE), random.randrange(SIDE), random.randrange(SIDE)
+    side, top, left = int(0.2 * level * len(image)), random.randrange(len(image)), random.randrange(len(image))
     image[top : top + side, left : left + side] = 125, 123, 114
     return image
 
@@ -58,9 +59,9 @@ def cutout(image, level):
 OPS = {
     "ShearX": lambda x, level: warp(x, [[1, either_way(level, 0.3), 0], [0, 1, 0]]),
     "ShearY": lambda x, level: warp(x, [[1, 0, 0], [either_way(level, 0.3), 1, 0]]),
-    "TranslateX": lambda x, level: warp(x, [[1, 0, either_way(level, 0.45 * SIDE)], [0, 1, 0]]),
-    "TranslateY": lambda x, level: warp(x, [[1, 0, 0], [0, 1, either_way(level, 0.45 * SIDE)]]),
-    "Rotate": lambda x, level: warp(x, cv2.getRotationMatrix2D((SIDE / 2, SIDE / 2), either_way(level, 30), 1)),
+    "TranslateX": lambda x, level: warp(x, [[1, 0, either_way(level, 0.45 * len(x))], [0, 1, 0]]),
+    "TranslateY": lambda x, level: warp(x, [[1, 0, 0], [0, 1, either_way(level, 0.45 * len(x))]]),
+    "Rotate": lambda x, level: warp(x, cv2.getRotationMatrix2D((len(x) / 2,) * 2, either_way(level, 30), 1)),
     "AutoContrast": lambda x, _: each_channel(x, lambda plane: cv2.normalize(plane, None, 0, 255, cv2.NORM_MINMAX)),
     "Equalize": lambda x, _: each_channel(x, cv2.equalizeHist),
     "Invert": lambda x, _: cv2.bitwise_not(x),
@@ -107,16 +108,22 @@ def member(name, data):
 
 
 def write_shard(path, items, policy, copies):
+    """Items are (a path or pixels, a label)."""
     cv2.setNumThreads(0)
     with open(path, "wb", 1 << 20) as shard:
         for number, (source, label) in enumerate(items):
-            record = json.dumps({"source": source}).encode()
-            for copy, view in enumerate(views(Path(source).read_bytes(), copies)):
+            is_photo = isinstance(source, str)
+            record = json.dumps({"source": source if is_photo else number}).encode()
+            crops = views(Path(source).read_bytes(), copies) if is_photo else (source.copy() for _ in range(copies))
+            for copy, view in enumerate(crops):
                 for op, probability, level in random.choice(policy):
                     if random.random() < probability:
                         view = OPS[op](view, level)
-                image = simplejpeg.encode_jpeg(view, 90, "RGB", "420", True)
-                for extension, data in (b"jpg", image), (b"cls", b"%d" % label), (b"json", record):
+                if is_photo:
+                    image = b"jpg", simplejpeg.encode_jpeg(view, 90, "RGB", "420", True)
+                else:
+                    image = b"png", cv2.imencode(".png", view)[1].tobytes()
+                for extension, data in image, (b"cls", b"%d" % label), (b"json", record):
                     shard.writelines(member(b"%d_%d.%s" % (number, copy, extension), data))
         shard.write(bytes(1024))
         shard.flush()
@@ -125,8 +132,12 @@ def write_shard(path, items, policy, copies):
 
 if __name__ == "__main__":
     source, policy, copies, out = sys.argv[1:]
-    folders = sorted(Path(source).iterdir())
-    items = [(entry.path, label) for label, folder in enumerate(folders) for entry in os.scandir(folder)]
+    if source.endswith(".npz"):
+        arrays = np.load(source)
+        items = list(zip(arrays["images"][..., ::-1], arrays["labels"].tolist()))  # OpenCV writes from BGR
+    else:
+        folders = sorted(Path(source).iterdir())
+        items = [(entry.path, label) for label, folder in enumerate(folders) for entry in os.scandir(folder)]
     policy, processes = json.loads(Path(policy).read_text()), len(os.sched_getaffinity(0))
     os.mkdir(out)
     with Pool(processes) as pool:

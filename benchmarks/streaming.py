@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 import simplejpeg
-from harness import OURS, Row, main, repeat_photos, seconds, side_by_side
+from harness import LIMIT, OURS, Row, main, repeat_photos, seconds, side_by_side
 from PIL import Image
 
 import augpipe
+from augpipe.concurrency import ThreadPool
 from augpipe.cores import cores
 from augpipe.kernels.devices import backend_for
 
@@ -102,12 +103,25 @@ def image_folder(out, folder):
     return datasets.ImageFolder(folder, lambda image: image / 255, loader=io.decode_image)
 
 
+def decoding_alone(out):
+    """Images a second if all the cores only decoded, from memory into one buffer each."""
+    with tarfile.open(min(out.glob("*.tar"))) as shard:
+        files = [shard.extractfile(member).read() for member in shard if member.name.endswith(".jpg")]
+
+    def work(buffer):
+        for file in files:
+            simplejpeg.decode_jpeg(file, buffer=buffer)
+
+    return cores() * len(files) / seconds(ThreadPool(cores()).map, work, np.empty((cores(), 224, 224, 3), np.uint8))
+
+
 def streaming(args):
     import cv2
 
     out = stored_photos(args)
     readers = {OURS: ours(out, args), "DALI readers.webdataset": dali_reader(out, args.device, False)}
     yield from compare("stream, uint8", readers, args)
+    yield from side_by_side("stream, uint8", {LIMIT: partial(decoding_alone, out)}, args.rounds)
     readers = {
         OURS: ours(out, args, flip=True, layout="NCHW", **NORMALISED),
         "DALI readers.webdataset": dali_reader(out, args.device, True),

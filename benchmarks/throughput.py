@@ -1,16 +1,22 @@
-"""`materialize` beside two peers, from files to synced shards."""
+"""`materialize` beside its peers, from files to synced shards."""
 
 import json
 import shutil
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-import peers
-from harness import OURS, Row, main, repeat_photos, seconds, side_by_side
+import peer_dali
+import simplejpeg
+from harness import LIMIT, OURS, Row, main, repeat_photos, seconds, side_by_side
 
 import augpipe
+from augpipe.codecs.encoding import Encoding
+from augpipe.concurrency import ThreadPool
+from augpipe.cores import cores
+from augpipe.kernels.devices import CPU
 
 
 def materialize(args, source, keep=None, **options):
@@ -22,55 +28,67 @@ def materialize(args, source, keep=None, **options):
     return result.images / result.seconds
 
 
-def throughput(args):
-    path = args.data / "policies/fast-autoaugment-imagenet.json"
-    policy = augpipe.Policy.load(path)
-    materialize(args, args.data / "photos", policy=path, copies=2, pairing=0.5)
-    for copies, paired, count in (1, 1, 4800), (8, 6, 1200):
-        source = repeat_photos(args.data, args.folder, count * args.scale)
-        items = [(file, int(file.parent.name[-1])) for file in sorted(source.glob("*/*"))]
-        ours = partial(materialize, args, source, policy=path, copies=copies, pairing=paired / copies)
-        systems = {OURS: ours, "Pillow + webdataset": partial(peers.pillow, items, args.folder, policy, copies, paired)}
-        systems["DALI auto_aug"] = partial(peers.dali, items[: len(items) // 2], args.folder, args.device, copies)
-        if args.device == "gpu":
-            ours(encoder="kernels")
-            systems[f"{OURS} --encoder kernels"] = partial(ours, encoder="kernels")
-        yield from side_by_side(
-            f"Photos to 224 px JPEG, {copies} {'copy' if copies == 1 else 'copies'}", systems, args.rounds
-        )
+def command(*words):
+    return subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True).stdout
 
-    source, path = args.data / "cifar10/test.npz", args.data / "policies/fast-autoaugment-cifar10.json"
-    arrays = np.load(source)
-    items = list(zip(arrays["images"], arrays["labels"].tolist()))[: 1000 * args.scale]
-    ours = partial(materialize, args, source, policy=path, copies=16, pairing=0.75)
-    ours()
-    peer = partial(peers.pillow, items, args.folder, augpipe.Policy.load(path), 16, 12)
-    yield from side_by_side("CIFAR-10 to PNG, 16 copies", {OURS: ours, "Pillow + webdataset": peer}, args.rounds)
+
+def whole(args, *words):
+    """The seconds that a command takes, start-up included. Its last argument, the output, is added here."""
+    spent = seconds(command, *words, args.folder / "out")
+    shutil.rmtree(args.folder / "out")
+    return spent
+
+
+def job(args, source, *flags):
+    return whole(args, "-m", "augpipe", "materialize", "--device", args.device, *flags, source)
+
+
+def codecs_alone(args, copies):
+    """Images a second if all the cores only decoded each whole photo, and encoded its copies as augpipe does."""
+    files, pool = [path.read_bytes() for path in args.data.glob("photos/*/*")], ThreadPool(cores())
+    views, _ = next(augpipe.stream(args.data / "photos", policy="default", size=224, batch_size=len(files)))
+
+    def work(_):
+        for first in range(0, len(files), 16):
+            for file in files[first : first + 16]:
+                simplejpeg.decode_jpeg(file)
+            for _ in range(copies):
+                Encoding("jpg").encode(np.ascontiguousarray(views[first : first + 16]), CPU, ThreadPool())
+
+    return cores() * len(files) * copies / seconds(pool.map, work, range(cores()))
+
+
+def compare(args, case, source, count, policy, copies, **others):
+    """Whole commands, with the same policy and no pairing."""
+    policy, script = args.data / f"policies/fast-autoaugment-{policy}.json", Path(__file__).with_name("peer_opencv.py")
+    systems = {
+        OURS: lambda: count * copies / job(args, source, "--policy", policy, "--copies", copies),
+        "OpenCV script": lambda: count * copies / whole(args, script, source, policy, copies),
+    }
+    return side_by_side(f"{case}, {copies} {'copy' if copies == 1 else 'copies'}", systems | others, args.rounds)
+
+
+def throughput(args):
+    photos, cifar = repeat_photos(args.data, args.folder, count := 8000 * args.scale), args.data / "cifar10/test.npz"
+    for source, policy in (args.data / "photos", "imagenet"), (cifar, "cifar10"):  # compiles the kernels
+        job(args, source, "--copies", 1, "--policy", args.data / f"policies/fast-autoaugment-{policy}.json")
+    items = [(file, int(file.parent.name[-1])) for file in sorted(photos.glob("*/*"))]
+    for copies in (1, 8, 16) if args.device == "gpu" else (1, 16):
+        if args.device == "gpu":
+            others = {"DALI auto_aug": partial(peer_dali.dali, items, args.folder, args.device, copies)}
+        else:  # where DALI's auto_aug is the slower peer by far
+            others = {LIMIT: partial(codecs_alone, args, copies)}
+        yield from compare(args, "Photos to 224 px JPEG", photos, count, "imagenet", copies, **others)
+    yield from compare(args, "CIFAR-10 to PNG", cifar, len(np.load(cifar)["labels"]), "cifar10", 16)
 
 
 def start_up(args):
-    def command(*words):
-        return subprocess.run(
-            [sys.executable, "-m", "augpipe", *map(str, words)], check=True, capture_output=True
-        ).stdout
-
-    def job(source, *flags):
-        spent = seconds(command, "materialize", source, args.folder / "out", "--device", args.device, "--json", *flags)
-        shutil.rmtree(args.folder / "out")
-        return spent
-
     tiny, large = (repeat_photos(args.data, args.folder, count) for count in (8, 1200 * args.scale))
-    job(tiny)
-    yield from side_by_side("augpipe --help", {OURS: partial(seconds, command, "--help")}, 5, "s")
-    yield from side_by_side("CLI: a whole job of 8 photos", {OURS: partial(job, tiny, "--copies", 1)}, 5, "s")
-    yield Row("CLI: photos, 16 copies, with start-up", OURS, 16 * 1200 * args.scale / job(large))
-    yield Row(
-        "augpipe bench: photos, 16 copies",
-        OURS,
-        json.loads(command("bench", large, "--folder", args.folder, "--device", args.device, "--json"))[
-            "images_per_second"
-        ],
-    )
+    job(args, tiny)
+    yield from side_by_side("augpipe --help", {OURS: partial(seconds, command, "-m", "augpipe", "--help")}, 5, "s")
+    yield from side_by_side("A whole job of 8 photos", {OURS: partial(job, args, tiny, "--copies", 1)}, 5, "s")
+    report = command("-m", "augpipe", "bench", large, "--folder", args.folder, "--device", args.device, "--json")
+    yield Row("augpipe bench: photos, 16 copies", OURS, json.loads(report)["images_per_second"])
 
 
 if __name__ == "__main__":

@@ -243,7 +243,7 @@ _MAKERS = {
 }
 
 
-def loop_of(op: Op) -> Loop:
+def loop_of(op: Op) -> Any:
     """Numba compiles it when it is first asked to."""
     if op.kind in _SHARED:
         return _SHARED[op.kind]
