@@ -125,6 +125,8 @@ def write_shard(path, items, policy, copies):
                     image = b"png", cv2.imencode(".png", view)[1].tobytes()
                 for extension, data in image, (b"cls", b"%d" % label), (b"json", record):
                     shard.writelines(member(b"%d_%d.%s" % (number, copy, extension), data))
+            if number % max(1, 200 // copies) == 0:  # writing goes faster into pages that are used again
+                os.posix_fadvise(shard.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         shard.write(bytes(1024))
         shard.flush()
         os.fsync(shard.fileno())

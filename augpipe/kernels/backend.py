@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from augpipe.buffers import recycled
 from augpipe.kernels import cpu_crop, cpu_ops
 from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array, compiled
@@ -28,9 +30,13 @@ class Backend:
     xp: Any = np
     streams = 1  # how many threads feed the device at once and share one pool of helpers
 
+    def empty(self, *shape: int) -> Array:
+        """Bytes on the device, for a batch's pixels."""
+        return recycled(prod(shape)).reshape(shape)
+
     def crop(self, images: Images, rows: np.ndarray, size: tuple[int, int], out: Array = None) -> Images:
         """One view of `size` for each image and its row from `draw_crops`."""
-        out = self.xp.empty((len(rows), *size, 3), np.uint8) if out is None else out
+        out = self.empty(len(rows), *size, 3) if out is None else out
         self._crop(images, rows, out)
         return Images.dense(out)
 
@@ -105,7 +111,7 @@ class Backend:
 
     def _like(self, images: Images) -> Images:
         layout, size = packed(images.shapes)
-        return Images(self.xp.empty(size, np.uint8), layout)
+        return Images(self.empty(size), layout)
 
     def _crop(self, images: Images, rows: np.ndarray, out: Array) -> None:
         cpu_crop.crop(*images, rows, out)

@@ -11,9 +11,10 @@ import numpy as np
 from augpipe.kernels.pixels import filter_span, filter_weight
 from augpipe.kernels.portable import Array, compiled, f32, i32, u8
 from augpipe.kernels.simd import copy_bytes
-from augpipe.kernels.vectors import Memory, Vector, repeat, transposed, vectorised
+from augpipe.kernels.vectors import Memory, Vector, repeat, specialised, transposed, vectorised
 
 _BAND = 16
+_USUAL_TAPS = 2, 3, 4  # of a box that is at most twice the output
 STRIP = 4 * _BAND  # levels of a row that are filtered down together; so many may be read past the box's last
 
 
@@ -76,10 +77,13 @@ def _filter_down(
     def add_pair(pair: Vector, *sums: Vector) -> list[Vector]:
         return [total + (a + b) for total, a, b in zip(sums, weighted(pair * 2), weighted(pair * 2 + 1))]
 
-    sums = repeat(taps >> 1, [taps.filled(0, f32, _BAND)] * (STRIP // _BAND), add_pair)
-    sums = repeat(taps & 1, sums, lambda _, *sums: [total + a for total, a in zip(sums, weighted(taps - 1))])
-    for part, total in enumerate(sums):
-        strip.store(to + part * _BAND, total)
+    def add_all(taps: Vector) -> None:
+        sums = repeat(taps >> 1, [taps.filled(0, f32, _BAND)] * (STRIP // _BAND), add_pair)
+        sums = repeat(taps & 1, sums, lambda _, *sums: [total + a for total, a in zip(sums, weighted(taps - 1))])
+        for part, total in enumerate(sums):
+            strip.store(to + part * _BAND, total)
+
+    specialised(taps, _USUAL_TAPS, add_all)
 
 
 @vectorised
@@ -98,8 +102,11 @@ def _filter_across(
         at, weight = start + tap * (3 * _BAND), weights.load(first + tap)
         return [total + columns.load(at + k * _BAND, _BAND) * weight for k, total in enumerate(sums)]
 
-    red, green, blue = (total.to(i32) for total in repeat(taps, [taps.filled(0.5, f32, _BAND)] * 3, add_tap))
-    pixels.store(x * _BAND, red | green << 8 | blue << 16)
+    def add_all(taps: Vector) -> None:
+        red, green, blue = (total.to(i32) for total in repeat(taps, [taps.filled(0.5, f32, _BAND)] * 3, add_tap))
+        pixels.store(x * _BAND, red | green << 8 | blue << 16)
+
+    specialised(taps, _USUAL_TAPS, add_all)
 
 
 @vectorised

@@ -13,6 +13,9 @@ from augpipe.kernels.portable import Array
 class GridBackend(Backend):
     """Knows nothing of CUDA itself, so that tests can run it on a host without a GPU."""
 
+    def empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, np.uint8)
+
     def _crop(self, images: Images, rows: np.ndarray, out: Array) -> None:
         tables = map(self.xp.asarray, (images.layout, rows))
         self.launch(cuda_ops.crop, len(rows), out.shape[1] * out.shape[2], images.data, *tables, out)

@@ -158,6 +158,21 @@ def repeat(times: Vector, state: Sequence[Vector], step: Callable[..., Sequence[
     return current()
 
 
+def specialised(number: Vector, usual: Iterable[int], body: Callable[[Vector], None]) -> None:
+    """`body(number)`, with a copy of its code for each usual number, in which loops of that length are unrolled."""
+    builder, value = number.builder, number.builder.extract_element(number.value, ir.IntType(32)(0))
+    other, end = builder.append_basic_block(), builder.append_basic_block()
+    switch, cases = builder.switch(value, other), [(other, number)]
+    for constant in usual:
+        switch.add_case(constant, block := builder.append_basic_block())
+        cases.append((block, number.filled(constant, number.dtype, 1)))
+    for block, known in cases:
+        builder.position_at_end(block)
+        body(known)
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
 def transposed(rows: Sequence[Vector], unit: int = 1) -> list[Vector]:
     """Each square of these rows that lie side by side, transposed. A cell of a square is `unit` elements."""
     side, half = len(rows), len(rows) // 2

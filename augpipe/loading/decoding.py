@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import simplejpeg
 
 from augpipe.augmenter import Augmenter
+from augpipe.codecs.jpeg.decode import decode_into, decode_jpegs
 from augpipe.dali.decoder import Decoder
 from augpipe.kernels.backend import Backend
-from augpipe.kernels.images import Images, packed
+from augpipe.kernels.images import Images
 from augpipe.kernels.portable import Array
 from augpipe.loading.formats import ImageFormat
 from augpipe.policy.crops import FLIP
@@ -57,34 +57,26 @@ class StoredPixels:
 
     def _fill_uncropped(self, images: Array, files: list[np.ndarray], flips: np.ndarray, step: int) -> None:
         if self._format.as_decoded and not flips.any():
-            _decode_jpegs(files, images)
+            decode_into(files, images)
             return
         scratch = np.empty((min(step, len(files)), *self._format.size, 3), np.uint8)
         for chunk in (slice(start, start + step) for start in range(0, len(files), step)):
-            _decode_jpegs(files[chunk], scratch)
+            decode_into(files[chunk], scratch)
             self._format.write(self._backend, scratch[: len(files[chunk])], images[chunk], flips[chunk])
 
     def _fill_chunk(self, images: Array, files: list[np.ndarray], shapes: np.ndarray, keys: np.ndarray) -> None:
         params, in_place = self._augmenter.make_params(keys, shapes), self._format.as_decoded and not self._has_policy
-        with self._decoded(files, shapes) as decoded:
+        with self._decoded(files) as decoded:
             views = self._augmenter.apply(self._backend, decoded, params, out=images if in_place else None)
         if not in_place:
             self._format.write(self._backend, views.stacked(), images)
 
     @contextmanager
-    def _decoded(self, files: list[np.ndarray], shapes: np.ndarray) -> Iterator[Images]:
+    def _decoded(self, files: list[np.ndarray]) -> Iterator[Images]:
         if self._direct:
-            layout, size = packed(shapes)
-            decoded = Images(np.empty(size, np.uint8), layout)
-            _decode_jpegs(files, decoded.each())
-            yield decoded
+            yield decode_jpegs(files)
             return
         if not hasattr(self._thread, "decoder"):
             self._thread.decoder = Decoder(self._backend, len(files), self._decoder_threads)
         with self._thread.decoder.decode(files) as decoded:
             yield decoded
-
-
-def _decode_jpegs(files: list[np.ndarray], targets: Array) -> None:
-    for file, target in zip(files, targets):
-        simplejpeg.decode_jpeg(file, buffer=target)

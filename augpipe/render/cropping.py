@@ -83,7 +83,7 @@ class Cropper:
 
         About `budget` bytes of decoded pictures are on the device at once.
         """
-        out, views = self._backend.xp.empty((len(keys), *self._recipe.size, 3), np.uint8), _Views(sources, keys)
+        out, views = self._backend.empty(len(keys), *self._recipe.size, 3), _Views(sources, keys)
         pieces: list[_Piece] = []
         filled = 0
         for_files, for_pixels = _bounds(os.getpid())

@@ -94,7 +94,8 @@ class ShardDraft:
 
     def _write(self, data: bytes | memoryview) -> None:
         self._digest.update(data)
-        self._size += self._draft.file.write(data)
+        self._size += len(data)
+        self._draft.append(data)
 
     def _dali_index(self, offsets: np.ndarray, sizes: np.ndarray) -> bytes:
         keys = Blobs.join(part.keys for part in self._parts), np.arange(len(sizes))

@@ -23,6 +23,7 @@ from augpipe.storage.writers import UNSUPPORTED, Writer, try_lock
 
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _NAMES_AT_ONCE = 4096
+_CACHED_BYTES = 1 << 20  # of a shard, before the system is asked to write them out
 _NO_STAMPS = np.empty(0, np.int64)
 
 
@@ -187,7 +188,15 @@ class _FolderDraft(Draft):
 
     def __init__(self, temporary: Path, final: Path) -> None:
         self._temporary, self._final = temporary, final
-        self.file = temporary.open("x+b")
+        self.file, self._cached = temporary.open("x+b"), 0
+
+    def append(self, data: bytes | memoryview) -> None:
+        """Sends it on to the disk as it comes, so that outputs do not push the source out of the page cache."""
+        self._cached += self.file.write(data)
+        if self._cached >= _CACHED_BYTES:
+            self._cached = 0
+            with suppress(OSError):  # only advice
+                os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def publish(self, replace: bool = True) -> None:
         self.file.flush()

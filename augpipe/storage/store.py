@@ -39,6 +39,10 @@ class Draft(ABC):
 
     file: IO[bytes]
 
+    def append(self, data: bytes | memoryview) -> None:
+        """Writes the next part of a large file that will not be read again soon."""
+        self.file.write(data)
+
     @abstractmethod
     def publish(self, replace: bool = True) -> None:
         """Make it durable under its name. Raises FileExistsError if that is taken and `replace` is off."""
