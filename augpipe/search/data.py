@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from augpipe.augmenter import Augmenter
-from augpipe.concurrency import cores, ordered_map
+from augpipe.concurrency import ordered_map
+from augpipe.cores import cores
 from augpipe.errors import AugpipeError, UsageError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images

@@ -56,7 +56,8 @@ def _op_rows(policy: Policy, sweeps: list[Sweep]) -> Iterator[tuple[str, str, fl
             safe = f"{', '.join(f'{turns:g}' for turns in sweep.safe_values)} {op.unit}"
         else:
             safe = f"{-span[1] if op.signed else span[0]:.3g} to {span[1]:.3g} ({op.unit})"
-        yield op.name, safe, frequencies.get(op.name, 0.0), sweep.limit
+        name, safe = (tag("span", text, style="white-space: nowrap") for text in (op.name, safe))
+        yield name, safe, frequencies.get(op.name, 0.0), sweep.limit
 
 
 def _selection(policy: Policy, probe: Probe, candidates: Candidates) -> Iterator[Markup]:
