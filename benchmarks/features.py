@@ -4,11 +4,13 @@ import json
 import shutil
 import tarfile
 import zipfile
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from harness import OURS, Row, main, repeat_photos, seconds
+from harness import OURS, Row, main, repeat_photos, seconds, side_by_side
+from PIL import Image
 from throughput import materialize
 
 import augpipe
@@ -84,6 +86,21 @@ def in_memory(folders):
     yield "arrays", (np.stack([picture for picture, _ in pictures]), folder.targets)
 
 
+def other_files(args):
+    """Some of the photos as PNGs, and enlarged to a camera's 12 megapixels."""
+    kinds = {"PNG files": ("png", None, 1200), "12-megapixel photos": ("jpg", (4000, 3000), 120)}
+    for kind, (extension, size, count) in kinds.items():
+        (made := args.folder / kind / "photos/all").mkdir(parents=True)
+        for n, path in enumerate(sorted(args.data.glob("photos/*/*"))[: count // 10]):
+            photo = Image.open(path).convert("RGB")
+            photo.resize(size or photo.size).save(made / f"{n}.{extension}", quality=90, compress_level=3)
+        for some in count // 10, count * args.scale:
+            source = repeat_photos(args.folder / kind, args.folder / kind, some)
+            yield from side_by_side(
+                f"{some:,} {kind}, 4 copies", {OURS: partial(materialize, args, source, copies=4)}, 3
+            )
+
+
 VARIANTS = {
     "PNG": {"format": "png"},
     "JPEG 4:4:4": {"subsampling": "444"},
@@ -129,4 +146,4 @@ def search(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, features, search)
+    main(__doc__, features, other_files, search)

@@ -29,7 +29,8 @@ def repeat_photos(data, folder, count):
     photos, root = sorted(data.glob("photos/*/*")), folder / f"photos-{count}"
     for n in range(count * (not root.exists())):
         (root / f"class{n % 10}").mkdir(parents=True, exist_ok=True)
-        (root / f"class{n % 10}/{n}.jpg").symlink_to(photos[n % len(photos)].resolve())
+        photo = photos[n % len(photos)]
+        (root / f"class{n % 10}/{n}{'.png' if photo.suffix == '.png' else '.jpg'}").symlink_to(photo.resolve())
     return root
 
 
