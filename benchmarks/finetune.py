@@ -90,7 +90,8 @@ def print_row(name, steps, arm, wrong, baseline):
     if not seeds:
         return print(f"{name:8} {steps:4} {arm:16} not run")
     outcome = compare(arm, *(np.array([runs[seed] for seed in seeds]) for runs in (wrong, baseline)))
-    gain = f"gain {outcome.gain:+.2f} +/- {outcome.noise}" * (arm != "none")
+    gain = f"gain {outcome.gain:+.2f}" + ("" if outcome.noise is None else f" +/- {outcome.noise}")
+    gain *= arm != "none"
     print(
         f"{name:8} {steps:4} {arm:16} {outcome.mean:6.2f} +/- {outcome.spread or 0:.2f} {outcome.errors} {gain}",
         flush=True,

@@ -59,10 +59,18 @@ def test_steps_set_the_length_and_options_hold_for_every_arm(photos, trainings):
     assert all(np.array_equal(first[0], second[0]) for first, second in zip(*trainings))
 
 
+def test_stored_shards_are_fine_tuned_on_for_as_long_as_the_other_arms(photos, tmp_path, trainings):
+    augpipe.materialize(photos, tmp_path / "out", policy="none", copies=2, size=72)
+    options = {"model": tiny_model(), "size": 72, "seeds": 1, "epochs": 3, "device": "cpu"}
+    assert augpipe.evaluate(photos, photos, datasets=[tmp_path / "out"], **options)[1].arm == "out"
+    assert [[images.shape for images, _ in batches] for batches in trainings] == [[(30, 72, 72, 3)] * 6] * 2
+
+
 def test_the_loaders_flips_mirror_about_half(photos, trainings):
     options = {"model": tiny_model(), "size": 72, "seeds": 1, "epochs": 3, "device": "cpu"}
     for flip in False, True:
         augpipe.evaluate(photos, photos, flip=flip, **options)
+    assert [len(labels) for _, labels in trainings[0]] == [30] * 6
     plain, flipped = (np.concatenate([images for images, _ in batches]) for batches in trainings)
     same, mirrored = ((plain == images).all((1, 2, 3)) for images in (flipped, flipped[:, :, ::-1]))
     assert (same ^ mirrored).all() and 0.3 < mirrored.mean() < 0.7

@@ -53,8 +53,10 @@ class FineTuner(Trainer):
             np.concatenate([samples for samples, _ in readable_sample(index, plain, settings.max_images, backend, rng)])
             for index in (train, test)
         )
-        self.count, batch_size = len(self._train_samples), settings.batch_size or _BATCH
-        self._steps_an_epoch = max(1, self.count // batch_size)
+        self.count = len(self._train_samples)
+        # An epoch shows every image, in batches as near the wanted size as that allows.
+        self._steps_an_epoch = max(1, min(round(self.count / (settings.batch_size or _BATCH)), self.count // 2))
+        batch_size = self.count // self._steps_an_epoch
         self.length = Length.of(settings, epochs or USUAL_EPOCHS, batch_size, self._steps_an_epoch)
 
     def arm(self, policy: Policy, pairing: bool) -> Arm:
