@@ -29,7 +29,7 @@ def chart(rows, machine, path):
     axes, ratios = figure.subplots(), [value / best[case].value for case, value in ours.items()]
     bars = axes.barh(list(ours), ratios, 0.6, color="#1f6fd0")
     axes.bar_label(
-        bars, [f"{ratio:.1f}x {best[case].system}" for case, ratio in zip(ours, ratios)], padding=4, fontsize=9
+        bars, [f"{ratio:.3g}x {best[case].system}" for case, ratio in zip(ours, ratios)], padding=4, fontsize=9
     )
     axes.axvline(1, color="#1c2430", linewidth=1, linestyle="--")
     axes.set(xlim=(0, 1.55 * max(ratios)), xlabel="images a second, as a multiple of the best peer", title=machine)

@@ -37,7 +37,7 @@ def find(policy: str | os.PathLike[str] | None, side: int) -> tuple[Any, str]:
         return timm_strings.randaugment(name), name
     if name in BUILT_IN:
         return _read(Path(__file__).with_name("builtin") / f"{name}.json", name), name
-    if not path.exists():
+    if path.is_dir() or not path.exists():  # an empty name is the current folder
         raise UsageError(
             f"Policy '{policy}' is neither a file nor a built-in.{suggest(str(policy), BUILT_IN)} "
             f"Built-ins: {', '.join(BUILT_IN)}."

@@ -142,3 +142,9 @@ def test_timms_strings_draw_the_ops_and_values_that_timm_draws(text):
 def test_a_timm_string_is_never_read_in_part(text):
     with pytest.raises(UsageError, match=text):
         Policy.load(text)
+
+
+@pytest.mark.parametrize("name", ["", "."])
+def test_an_empty_name_or_a_folder_is_no_policy(name):
+    with pytest.raises(UsageError, match="neither a file nor a built-in"):
+        Policy.load(name)
