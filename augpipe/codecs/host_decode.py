@@ -112,7 +112,7 @@ def _decode_other(
         else:
             flat = _load(image)
         if image.format == "PNG":
-            check_png(image, data)
+            check_png(data)
         flat = _to_srgb(flat, _conversion(image, flat.mode), background)
         # Only now is the orientation known: a PNG's EXIF may follow its pixels.
         return _finish(flat, _shrink(image, spare_detail), orientation(image))

@@ -1,10 +1,11 @@
-"""The damage to a PNG that Pillow passes over."""
+"""The damage to a PNG that Pillow and libpng pass over."""
 
+import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
-from PIL import Image
 
 from augpipe.codecs.opening import BadImageError, opened
 
@@ -15,22 +16,28 @@ _STEP = 1 << 14  # deflate's 1,032 to 1 makes this 16 MiB at most
 _SURPLUS = 1 << 20  # bytes after the last row that are inflated to reach the stream's own checksum
 
 
-def check_png(image: Image.Image, data: np.ndarray) -> None:
-    """Raises for a wrong checksum, and for pixel data that ends before the last row."""
+def check_png(data: np.ndarray) -> None:
+    """Raises for a wrong checksum, and for pixel data that is not whole."""
     with opened(data) as again:
         again.verify()
-    bits, interlaced = int(data[24]) * _CHANNELS[data[25]], data[28]
-    wanted = 0
+    if not inflates_whole(data):
+        raise BadImageError("truncated or damaged PNG: its pixel data is corrupt or ends early")
+
+
+def inflates_whole(data: np.ndarray) -> bool:
+    """Whether the pixel data has every row, and matches its own checksum, of which libpng only warns."""
+    width, height, depth, colour, interlaced = struct.unpack_from(">IIBB2xB", data.data, 16)
+    bits, wanted = depth * _CHANNELS[colour], 0
     for left, top, across, down in _ADAM7 if interlaced else ((0, 0, 1, 1),):
-        if columns := len(range(left, image.width, across)):
-            wanted += len(range(top, image.height, down)) * (1 + (columns * bits + 7) // 8)
+        if columns := len(range(left, width, across)):
+            wanted += len(range(top, height, down)) * (1 + (columns * bits + 7) // 8)
     inflater = zlib.decompressobj()
-    for piece in _pixel_data(data):
-        wanted -= len(inflater.decompress(piece))
-        if inflater.eof or wanted < -_SURPLUS:
-            break
-    if wanted > 0 or not (inflater.eof or wanted < -_SURPLUS):
-        raise BadImageError("truncated or damaged PNG: its pixel data ends early")
+    with suppress(zlib.error):
+        for piece in _pixel_data(data):
+            wanted -= len(inflater.decompress(piece))
+            if inflater.eof or wanted < -_SURPLUS:
+                return wanted <= 0
+    return False
 
 
 def _pixel_data(data: np.ndarray) -> Iterator[memoryview]:

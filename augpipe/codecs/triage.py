@@ -14,6 +14,7 @@ from augpipe.codecs.fields import number
 from augpipe.codecs.jpeg.cut import cut
 from augpipe.codecs.jpeg.header import HEADER, START, block_count, read_header
 from augpipe.codecs.jpeg.scan import find_blocks, make_workspace
+from augpipe.codecs.png_check import inflates_whole
 from augpipe.kernels.checksums import crc32
 from augpipe.kernels.portable import Array, compiled, inlined
 
@@ -46,7 +47,11 @@ def triage(files: Blobs) -> Verdicts:
     headers = np.zeros(files.total, HEADER)
     routes, counts = _by_headers(*files, headers)
     ends, firsts = recycled(counts.sum(), np.uint32), offsets(counts)
-    return Verdicts(files, _by_contents(*files, routes, headers, ends, firsts), routes, headers, ends, firsts)
+    checksums = _by_contents(*files, routes, headers, ends, firsts)
+    for png in np.flatnonzero((routes[:, 0] == DALI) & (counts == 0)).tolist():
+        if not inflates_whole(files.at(png)):
+            routes[png] = HOST, 0, 0
+    return Verdicts(files, checksums, routes, headers, ends, firsts)
 
 
 def likely_routes(files: Blobs) -> np.ndarray:

@@ -260,7 +260,6 @@ def test_a_png_is_accepted_only_with_all_its_rows():
             results.append(through_dali(decoder, file) if route == DALI else on_host(file))
             routes[route == DALI] += 1
         assert results[0] is not None and results[1] is None and results[2] is None and results[5] is None
-        for file, result in zip(files[3:5], results[3:5]):  # only DALI forgives a stream that fails after the last row
-            if result is not None and not np.array_equal(result, results[0]):
-                assert on_host(file) is None
+        for result in results[3:5]:  # a flipped bit may be padding
+            assert result is None or np.array_equal(result, results[0])
     assert min(routes[True], routes[False]) > 100
