@@ -106,20 +106,22 @@ class Decoder:
     def _images(self, encoded: Sequence[np.ndarray]) -> Images:
         if not self._on_gpu and all(map(is_jpeg, encoded)):
             try:
-                return decode_jpegs(encoded)
+                owner, layout = decode_jpegs(encoded)
             except ValueError as error:
                 raise DecodeError(str(error)) from None
-        try:
-            decoded = self._run(encoded)
-        except MemoryError:
-            self._backend.release_memory()  # CuPy's pool may be keeping what DALI needs
-            decoded = self._run(encoded)
-        # The images lie end to end: `data_ptr` raises otherwise.
-        layout, _ = packed(np.array(decoded.shape(), np.int64)[:, :2])
-        layout[:, 0] += decoded.data_ptr()
-        return self._backend.at_addresses(layout, decoded)
+            layout[:, 0] += owner.ctypes.data
+        else:
+            try:
+                owner = self.run_pipeline(encoded)
+            except MemoryError:
+                self._backend.release_memory()  # CuPy's pool may be keeping what DALI needs
+                owner = self.run_pipeline(encoded)
+            # The images lie end to end: `data_ptr` raises otherwise.
+            layout, _ = packed(np.array(owner.shape(), np.int64)[:, :2])
+            layout[:, 0] += owner.data_ptr()
+        return self._backend.at_addresses(layout, owner)
 
-    def _run(self, encoded: Sequence[np.ndarray]) -> Any:
+    def run_pipeline(self, encoded: Sequence[np.ndarray]) -> Any:
         """DALI's batch of images, once the device has finished them."""
         if self._pipeline is None or len(encoded) > self._capacity:
             self._capacity = max(self._capacity, len(encoded))

@@ -27,8 +27,7 @@ def decoder_in_use(backend: Backend) -> str:
     with tempfile.TemporaryFile() as file:
         try:
             with _logging_to(file):
-                with Decoder(backend, 1).decode([ordinary_jpeg()]):
-                    pass
+                Decoder(backend, 1).run_pipeline([ordinary_jpeg()])
                 gc.collect()  # the pipeline logs as it goes, and it is in a reference cycle
         finally:
             file.seek(0)

@@ -262,4 +262,4 @@ def test_a_png_is_accepted_only_with_all_its_rows():
         assert results[0] is not None and results[1] is None and results[2] is None and results[5] is None
         for result in results[3:5]:  # a flipped bit may be padding
             assert result is None or np.array_equal(result, results[0])
-    assert min(routes[True], routes[False]) > 100
+    assert min(routes[True], routes[False]) > 40

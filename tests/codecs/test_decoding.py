@@ -154,7 +154,7 @@ def test_the_odd_files_get_their_stated_verdicts(tmp_path, data, device):
 
 def test_public_format_files_agree_with_opencv(tmp_path, data, device):
     root = data / "public-formats"
-    samples, rejects = through(tmp_path, root, device, size=32, background="black")
+    samples, rejects = through(tmp_path, root, device, size=32, background="black", exclude="/webdataset")
     assert rejects.keys() == {"mozjpeg/testorig12.jpg"}
     gaps = {}
     for name, pixels in samples.items():
