@@ -1,7 +1,7 @@
 """How much augmentation a training of a given length pays for.
 
 A policy slows the fitting of the training images, and repays that only once the model would have begun to memorise
-them. That depends on how often it sees each, whatever their number. docs/accuracy.md has the measurements.
+them. So the rule counts how often it sees each. docs/accuracy.md has the measurements.
 """
 
 import numpy as np
