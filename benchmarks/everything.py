@@ -44,9 +44,9 @@ if __name__ == "__main__":
         parser.add_argument("--chart", type=Path)
         parser.add_argument("--headlines", action="store_true", help="only the cases of the chart, and start-up")
 
-    def suites(args):
-        return (row for suite in HEADLINES + OTHERS * (not args.headlines) for row in suite(args))
+    def unless_skipped(suite):
+        return lambda args: () if args.headlines else suite(args)
 
-    args, machine, rows = main(__doc__, suites, extra=options)
+    args, machine, rows = main(__doc__, *HEADLINES, *map(unless_skipped, OTHERS), extra=options)
     if args.chart:
         chart(rows, machine, args.chart)

@@ -71,6 +71,7 @@ def main(description, *suites, extra=lambda parser: None):
             for row in suite(args):
                 rows.append(row)
                 print(f"{row.case:52} {row.system:28} {row.value:12,.{2 * (row.value < 100)}f} {row.unit}", flush=True)
-    if args.json:
-        args.json.write_text(json.dumps({"machine": machine, "rows": [row._asdict() for row in rows]}, indent=1) + "\n")
+            if args.json:  # after each suite, so that an interrupted run keeps what it has
+                document = {"machine": machine, "rows": [row._asdict() for row in rows]}
+                args.json.write_text(json.dumps(document, indent=1) + "\n")
     return args, machine, rows
