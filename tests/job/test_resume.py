@@ -89,7 +89,7 @@ def test_a_disk_that_fills_up_is_a_clear_error_and_then_resumes(photos, unbroken
     [
         "render.pictures.triage",
         "kernels.backend.Backend.apply",
-        "codecs.encoding.libjpeg",
+        "codecs.encoding.Encoding.encode",
         "shards.draft.ShardDraft.append",
         "job.state.State.save",
     ],
