@@ -221,3 +221,24 @@ def test_ranks_forked_from_one_parent_count_their_own_passes(paired, monkeypatch
     for rank in range(2):
         context.Process(target=train, args=[rank], daemon=True).start()
         assert results.get(timeout=60) == PHASES[:2]
+
+
+def reversed_rows(samples):
+    return torch.utils.data.default_collate(samples[::-1])["pixel_values"].flip(0)
+
+
+def usual_rows(samples):
+    return torch.utils.data.default_collate(samples)["pixel_values"]
+
+
+def single_rows(samples):
+    return [sample["pixel_values"] for sample in samples]
+
+
+@pytest.mark.parametrize("collate", [usual_rows, reversed_rows, single_rows])
+def test_a_workers_samples_arrive_intact_however_they_are_collated(paired, collate):
+    dataset = TorchMapDataset(paired, epochs=6, stored_copy=0, size=160)  # large enough for shared buffers
+    kept = list(DataLoader(dataset, 4, num_workers=1, collate_fn=collate))
+    assert {type(batch[0]) for batch in kept} == {torch.Tensor}
+    expected = torch.cat(list(DataLoader(dataset, 4, collate_fn=usual_rows)))
+    assert torch.equal(torch.stack([row for batch in kept for row in batch]), expected)

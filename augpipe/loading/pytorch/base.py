@@ -6,9 +6,9 @@ import torch
 from torch.utils.data import get_worker_info
 
 from augpipe.errors import UsageError
-from augpipe.loading.buffers import Buffer
 from augpipe.loading.pytorch import callers
 from augpipe.loading.pytorch.passes import Passes
+from augpipe.loading.pytorch.sharing import SharedBuffer
 from augpipe.loading.reader import Batch, Reader
 from augpipe.options.stream import SampleOptions
 from augpipe.sources import Source
@@ -28,14 +28,14 @@ class EpochDataset:
             self._passes.set_epoch(epoch, start)
             self._passes.set_by_user = True
 
-    def _start(self, worker_buffer: type[Buffer] = Buffer) -> tuple[int, int]:
+    def _start(self) -> tuple[int, int]:
         """Starts this process's threads. Gives its place among the DataLoader's workers and their number, or zeros."""
         if not (worker := get_worker_info()):
             self._reader.start()
             return 0, 0
         if self._reader.options.device not in ("cpu", "auto"):
             raise UsageError("GPU decoding runs in the training process: use num_workers=0.")
-        self._reader.start(worker.num_workers, "cpu", worker_buffer)
+        self._reader.start(worker.num_workers, "cpu", SharedBuffer)
         return worker.id, worker.num_workers
 
 

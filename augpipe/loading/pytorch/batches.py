@@ -9,7 +9,7 @@ from augpipe.errors import UsageError
 from augpipe.loading.epochs import RankShare
 from augpipe.loading.pytorch import callers
 from augpipe.loading.pytorch.base import EpochDataset, as_tensors
-from augpipe.loading.pytorch.sharing import SharedBuffer, WorkerBatch
+from augpipe.loading.pytorch.sharing import WorkerBatch
 from augpipe.loading.reader import Batch
 from augpipe.options.keywords import TorchKeywords
 from augpipe.options.signatures import takes
@@ -54,7 +54,7 @@ class TorchDataset(EpochDataset, IterableDataset[Batch]):
 
     def _pass(self, identity: int) -> Iterator[Batch]:
         self._refuse_a_second_sharding()
-        (worker, workers), share, passes = self._start(SharedBuffer), self._share(), self._passes
+        (worker, workers), share, passes = self._start(), self._share(), self._passes
         if not workers and (loop := callers.lightning_loop()):
             self._passes.follow_lightning(loop)
         current = passes.join(identity)

@@ -11,6 +11,7 @@ from augpipe.errors import UsageError
 from augpipe.loading.feeds import Phase
 from augpipe.loading.pytorch import callers
 from augpipe.loading.pytorch.base import EpochDataset, as_tensors
+from augpipe.loading.pytorch.sharing import as_rows
 from augpipe.options.keywords import TorchMapKeywords
 from augpipe.options.signatures import takes
 from augpipe.options.stream import BatchOptions, TorchMapOptions
@@ -60,9 +61,13 @@ class TorchMapDataset(EpochDataset, Dataset[dict[str, Any]]):
         if phase != self._checked:
             self._reader.feed.check(phase)
             self._checked = phase
-        self._start()
+        _, workers = self._start()
         images, labels, *details = as_tensors(self._reader.request(samples % total, phase, urgent=True).result())
-        columns = {"pixel_values": images, "labels": labels, **(details[0] if details else {})}
+        columns = {
+            "pixel_values": as_rows(images) if workers else images,
+            "labels": labels,
+            **(details[0] if details else {}),
+        }
         return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
     def _begin_pass(self, sampler: Any) -> None:

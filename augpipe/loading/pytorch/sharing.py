@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.multiprocessing.reductions import reduce_tensor
+from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
 from augpipe.loading.buffers import Buffer
 
@@ -41,6 +42,22 @@ class WorkerBatch(torch.Tensor):
     __torch_function__: Any = torch.nn.Parameter.__torch_function__  # so that results are plain tensors
 
 
+class WorkerRow(WorkerBatch):
+    """One image of a batch. torch's default collation gives that batch back, if it is handed all its rows in order."""
+
+
+def as_rows(batch: torch.Tensor) -> list[WorkerRow]:
+    """Views of its images."""
+    return [row.as_subclass(WorkerRow) for row in batch]
+
+
+def _collate(rows: list[torch.Tensor], **options: Any) -> torch.Tensor:
+    batch = rows[0]._base
+    if batch is None or len(batch) != len(rows) or not all(map(torch.Tensor.is_set_to, batch, rows)):
+        return collate_tensor_fn(rows, **options)
+    return batch.as_subclass(WorkerBatch)
+
+
 def _send(batch: WorkerBatch) -> Any:
     tensor = batch.as_subclass(torch.Tensor)
     if not ((buffer := _by_address.get(tensor.data_ptr())) and tensor.is_contiguous()):
@@ -63,3 +80,5 @@ def _give_back(memory: mmap.mmap, receiver: int) -> None:
 
 
 ForkingPickler.register(WorkerBatch, _send)
+ForkingPickler.register(WorkerRow, lambda row: reduce_tensor(row.clone()))  # a view would take its whole batch along
+default_collate_fn_map[WorkerRow] = _collate  # the way to extend it that `default_collate` documents
