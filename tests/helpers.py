@@ -12,10 +12,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import PIL
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 ROOT = Path(__file__).parents[1]
 CLASSES = ["ant", "bee", "cat"]
+OLD_PILLOW = PIL.__version__.startswith(("12.", "13.0"))  # which misreads a few kinds of file
 AUGPIPE = [sys.executable, "-m", "augpipe"]
 
 

@@ -9,7 +9,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from helpers import decoded, difference, encoded, picture, read_samples, write_tree
+from helpers import OLD_PILLOW, decoded, difference, encoded, picture, read_samples, write_tree
 from PIL import Image
 
 import augpipe
@@ -155,7 +155,7 @@ def test_the_odd_files_get_their_stated_verdicts(tmp_path, data, device):
 def test_public_format_files_agree_with_opencv(tmp_path, data, device):
     root = data / "public-formats"
     samples, rejects = through(tmp_path, root, device, size=32, background="black", exclude="/webdataset")
-    assert rejects.keys() == {"mozjpeg/testorig12.jpg"}
+    assert rejects.keys() == {"mozjpeg/testorig12.jpg", *["pngsuite/tbbn0g04.png"] * OLD_PILLOW}
     gaps = {}
     for name, pixels in samples.items():
         expected, raw = cv2.imread(root / name, cv2.IMREAD_COLOR_RGB), cv2.imread(root / name, cv2.IMREAD_UNCHANGED)

@@ -5,9 +5,8 @@ import zlib
 
 import cv2
 import numpy as np
-import PIL
 import pytest
-from helpers import difference, encoded, picture, read_samples, write_tree
+from helpers import OLD_PILLOW, difference, encoded, picture, read_samples, write_tree
 
 import augpipe
 from augpipe.codecs import host_decode
@@ -112,9 +111,6 @@ DEEP = {
     "white is zero, 12 in 16": (tiff(TWELVE, 0, deflate=True), (0, 4095), 1 - RAMP),
     "white is zero, floats": (tiff(between(0, 1, "f4"), 0), None, 1 - RAMP),
 }
-
-
-OLD_PILLOW = PIL.__version__.startswith(("12.", "13.0"))
 
 
 def assert_asks_for_a_newer_pillow(file):
