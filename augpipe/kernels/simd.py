@@ -12,63 +12,28 @@ from numba.extending import intrinsic, models, register_model
 RUN = 64  # bytes that `find_ff` looks at
 
 _RUN = ir.VectorType(ir.IntType(8), RUN)
-_QUAD = ir.VectorType(ir.FloatType(), 4)
 _PAIR = ir.VectorType(ir.IntType(64), 2)
 
 
-class _VectorType(types.Type):
-    """Several numbers in one register."""
+class _PairType(types.Type):
+    """Two 64-bit words in one register."""
 
 
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    """How LLVM holds a `_VectorType`."""
+@register_model(_PairType)
+class _PairModel(models.PrimitiveModel):
+    """How LLVM holds a `_PairType`."""
 
-    def __init__(self, manager: Any, vector_type: Any) -> None:
-        super().__init__(manager, vector_type, {"quad": _QUAD, "pair": _PAIR}[vector_type.name])
+    def __init__(self, manager: Any, pair_type: Any) -> None:
+        super().__init__(manager, pair_type, _PAIR)
 
 
-_quad = _VectorType("quad")  # four floats: a pixel's three channels, and one that is ignored
-_pair = _VectorType("pair")  # two 64-bit words
+_pair = _PairType("pair")
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     """To `args[0][args[1]]`, retyped."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     return builder.bitcast(builder.gep(array.data, [args[1]]), pointee.as_pointer())
-
-
-@intrinsic
-def rounding_quad(typing: Any) -> Any:
-    """The start of a sum that `store_quad` will truncate."""
-    return _quad(), lambda context, builder, signature, args: ir.Constant(_QUAD, [0.5] * 4)
-
-
-@intrinsic
-def add_weighted_quad(typing: Any, array: Any, at: Any, weight: Any, total: Any) -> Any:
-    """`total + weight * array[at : at + 4]`"""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = builder.load(_pointer(context, builder, signature, args, _QUAD), align=4)
-        weights = ir.Constant(_QUAD, None)
-        for n in range(4):
-            weights = builder.insert_element(weights, args[2], ir.IntType(32)(n))
-        return builder.fadd(args[3], builder.fmul(values, weights))
-
-    return _quad(array, types.intp, types.float32, _quad), generate
-
-
-@intrinsic
-def store_quad(typing: Any, array: Any, at: Any, total: Any) -> Any:
-    """Four bytes at `array[at]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = builder.fptosi(args[2], ir.VectorType(ir.IntType(32), 4))
-        levels = builder.trunc(whole, ir.VectorType(ir.IntType(8), 4))
-        builder.store(levels, _pointer(context, builder, signature, args, levels.type), align=1)
-        return context.get_dummy_value()
-
-    return types.none(array, types.intp, _quad), generate
 
 
 @intrinsic
