@@ -83,7 +83,7 @@ def test_real_photos_pass_and_are_cut_without_loss(data):
 
 
 def test_nothing_outside_a_damaged_file_is_read(tmp_path):
-    """With Numba's bounds checks on, in a process of its own."""
+    """With Numba's bounds checks on. They miss the word and vector loads, so each file ends at an unreadable page."""
     image, exif = Image.fromarray(picture(0, 40, 56)), Image.Exif()
     exif[0x0112] = 6
     files = [
@@ -94,6 +94,7 @@ def test_nothing_outside_a_damaged_file_is_read(tmp_path):
     ]
     write_tree(tmp_path, dict(zip("012345", [*files, encoded(image, "PNG"), encoded(image, "PPM")])))
     script = """
+import ctypes, mmap
 from contextlib import suppress
 import numpy as np
 from augpipe.blobs import Blobs
@@ -101,10 +102,14 @@ from augpipe.codecs.jpeg.damage import check_data
 from augpipe.codecs.opening import BadImageError
 from augpipe.codecs.triage import DALI, triage
 rng, shortened = np.random.default_rng(0), 0
+room = np.frombuffer(mmap.mmap(-1, 2 << 16), np.uint8)[: 1 << 16]
+assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(room.ctypes.data + len(room)), 1 << 16, 0) == 0
 for n in range(12_000):
     file = np.fromfile(str(n % 6), np.uint8)
     file[rng.integers(min(len(file), 900), size=rng.integers(1, 4))] = rng.choice([0, 255, rng.integers(256)])
     file = file[: rng.integers(700)].copy() if n % 7 == 0 else file
+    room[len(room) - len(file) :] = file
+    file = room[len(room) - len(file) :]
     verdicts = triage(Blobs(file, np.array([0, len(file)])))
     if verdicts.routes[0, 0] == DALI and len(verdicts.ends):
         shortened += len(verdicts.cut([0], [[17, 17, 30, 30]])[0][0]) < len(file)

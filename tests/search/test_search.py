@@ -219,7 +219,9 @@ def test_an_option_that_does_not_apply_is_an_error(sets, options, message):
         augpipe.search_policy(sets / "tints.npz", **options)
 
 
-def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
+def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path, monkeypatch):
+    from augpipe.search import paper
+
     options = {
         "method": "paper",
         "model": "scratch",
@@ -238,9 +240,11 @@ def test_an_interrupted_study_resumes_to_the_same_policy(sets, tmp_path):
     study.write_text(study.read_text() + '[0, 0, {"0 0 op')
     with pytest.raises(UsageError, match="trials was 30, is 31"):
         augpipe.search_policy(sets / "tints.npz", out, **options | {"trials": 31})
-    assert augpipe.search_policy(sets / "tints.npz", out, **options) == augpipe.search_policy(
-        sets / "tints.npz", **options
-    )
+    finished, added, add = study.read_text().count("\n") - 1, [], paper.Journal.add
+    monkeypatch.setattr(paper.Journal, "add", lambda journal, trial: added.append(trial) or add(journal, trial))
+    resumed = augpipe.search_policy(sets / "tints.npz", out, **options)
+    assert len(added) == 2 * 30 - finished  # starting over would give the same policy too
+    assert resumed == augpipe.search_policy(sets / "tints.npz", **options)
 
 
 def test_the_paper_method_starts_a_ray_of_its_own(sets, ray):
