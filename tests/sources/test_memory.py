@@ -27,15 +27,13 @@ class Indexed:
 
 
 def hugging_face(names=("0", "1")):
-    import datasets
-
+    datasets = pytest.importorskip("datasets")
     features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=list(names)))
     return datasets.Dataset.from_dict({"image": PICTURES[::-1], "label": LABELS[::-1]}, features).select([2, 1, 0])
 
 
 def tensors():
-    import torch
-
+    torch = pytest.importorskip("torch")
     images = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255
     return torch.utils.data.TensorDataset(images, torch.tensor(LABELS))
 
@@ -68,10 +66,9 @@ def test_pixels_and_labels_from(make):
 
 @pytest.mark.parametrize("transform", [None, np.asarray])
 def test_an_image_folder_keeps_its_class_numbers(tmp_path, transform):
-    from torchvision.datasets import ImageFolder
-
+    torchvision = pytest.importorskip("torchvision")
     write_tree(tmp_path, {f"{name}/0.png": encoded(pixels, "PNG") for name, pixels in zip(["1", "10", "2"], PIXELS)})
-    folder = ImageFolder(tmp_path, transform)
+    folder = torchvision.datasets.ImageFolder(tmp_path, transform)
     assert (contents(folder), summary(folder)) == ((PIXELS.tolist(), [0, 1, 2]), "train: 1 10 2")
 
 
