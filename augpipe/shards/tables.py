@@ -3,7 +3,8 @@
 import hashlib
 import io
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,8 @@ from augpipe.errors import AugpipeError
 from augpipe.shards.manifest import REPAIR, TRAIN, TRAIN_PAIRED, Manifest, Shard
 from augpipe.shards.tar import HEADER_BYTES, member_sizes, padded
 from augpipe.storage import ChangedError, Store
+
+_NPY_PREFIX = 10  # bytes before the header's text
 
 
 def table_bytes(
@@ -42,10 +45,19 @@ def _arrays(store: Store, shard: Shard) -> list[np.ndarray]:
         data = b""
     if hashlib.sha256(data).hexdigest() != shard.table.sha256:
         raise AugpipeError(f"{store.location}/{shard.table.name} is missing or damaged. {REPAIR}")
-    file, arrays = io.BytesIO(data), []
-    while file.tell() < len(data):
-        arrays.append(np.load(file))
-    return arrays
+    return list(_saved_arrays(data))
+
+
+def _saved_arrays(data: bytes) -> Iterator[np.ndarray]:
+    """What `np.load` would give. That parses with `ast`, which fails on two threads at once before Python 3.11.8."""
+    end = 0
+    while end < len(data):
+        start = data.index(b"\n", end + _NPY_PREFIX) + 1
+        as_json = data[end + _NPY_PREFIX : start].translate(bytes.maketrans(b"'()F", b'"[]f'))
+        header = json.loads(re.sub(rb", ?([]}])", rb"\1", as_json))  # without trailing commas
+        columns = header["descr"] if isinstance(header["descr"], str) else list(map(tuple, header["descr"]))
+        yield (array := np.ndarray(header["shape"], columns, data, start))
+        end = start + array.nbytes
 
 
 def read_records(store: Store, manifest: Manifest, shards: Sequence[str], rows: np.ndarray) -> list[dict[str, Any]]:
