@@ -13,7 +13,7 @@ class Blobs(NamedTuple):
     starts: np.ndarray  # int64, one more than there are blobs
 
     @classmethod
-    def of(cls, items: Sequence[bytes]) -> "Blobs":
+    def of(cls, items: Sequence[bytes] | Sequence[np.ndarray]) -> "Blobs":
         sizes = np.fromiter(map(len, items), np.int64, len(items))
         return cls(np.frombuffer(bytearray().join(items), np.uint8), offsets(sizes))
 

@@ -11,11 +11,13 @@ import numpy as np
 from augpipe.blobs import Blobs, offsets
 from augpipe.buffers import recycled
 from augpipe.codecs.fields import number
+from augpipe.codecs.jpeg import vector_decode
 from augpipe.codecs.jpeg.cut import cut
-from augpipe.codecs.jpeg.header import HEADER, START, block_count, read_header
+from augpipe.codecs.jpeg.header import HEADER, START, block_count, read_header, same_codes, widened
 from augpipe.codecs.jpeg.scan import find_blocks, make_workspace
 from augpipe.codecs.png_check import inflates_whole
 from augpipe.kernels.checksums import crc32
+from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array, compiled, inlined
 
 HOST, DALI, RAW = range(3)  # RAW: a PPM, whose last bytes are its pixels
@@ -37,10 +39,24 @@ class Verdicts(NamedTuple):
     ends: np.ndarray  # of each block, in bits; see `find_blocks`
     firsts: np.ndarray  # where each file's blocks start among those; only a JPEG has any
 
+    def ordinary_jpegs(self) -> np.ndarray:
+        """Whether each file is one that `cut` and `decode` take."""
+        return (self.routes[:, 0] == DALI) & (self.firsts[1:] > self.firsts[:-1])
+
     def cut(self, positions: np.ndarray, regions: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """For some ordinary JPEGs and a (top, left, bottom, right) in each: smaller JPEGs, and what those hold."""
         held = np.array(regions, np.int64, order="C")
         return _cut_each(*self.files, self.headers, self.ends, self.firsts, np.array(positions, np.int64), held), held
+
+    def decode(self, positions: np.ndarray, regions: np.ndarray, out: Array = None) -> tuple[Images, np.ndarray]:
+        """As `cut`, but gives those JPEGs' pixels, end to end in `out`. Only where `vector_decode.applies`."""
+        positions = np.array(positions, np.int64)
+        held = _widen_each(self.headers, positions, np.array(regions, np.int64, order="C"))
+        layout, size = packed(held[:, 2:] - held[:, :2])
+        images = Images(recycled(size) if out is None else out.reshape(size), layout)
+        space = vector_decode.make_workspace(int(self.files.sizes[positions].max()), images.shapes)
+        _decode_each(*self.files, self.headers, self.ends, self.firsts, positions, held, space, *images)
+        return images, held
 
 
 def triage(files: Blobs) -> Verdicts:
@@ -81,6 +97,33 @@ def _cut_each(
 
 
 @compiled
+def _widen_each(headers: Array, positions: Array, regions: Array) -> Array:
+    for k, n in enumerate(positions):
+        regions[k] = widened(headers[n], regions[k])
+    return regions
+
+
+@compiled
+def _decode_each(
+    data: Array,
+    starts: Array,
+    headers: Array,
+    ends: Array,
+    firsts: Array,
+    positions: Array,
+    regions: Array,
+    space: vector_decode.Workspace,
+    out: Array,
+    layout: Array,
+) -> None:
+    for k, n in enumerate(positions):
+        file, last = data[starts[n] : starts[n + 1]], positions[k - 1]
+        new_codes = k == 0 or not same_codes(file, headers[n], data[starts[last] :], headers[last])
+        blocks = ends[firsts[n] : firsts[n + 1]]
+        vector_decode.decode(file, headers[n], blocks, regions[k], new_codes, space, out[layout[k, 0] :])
+
+
+@compiled
 def _by_contents(data: Array, starts: Array, routes: Array, headers: Array, ends: Array, firsts: Array) -> Array:
     """Sends JPEGs that are not whole to the host. Returns the checksums: taken here, files are fetched only once."""
     checksums, most_blocks, most_bytes = np.empty(len(routes), np.uint32), 0, 0
@@ -88,11 +131,15 @@ def _by_contents(data: Array, starts: Array, routes: Array, headers: Array, ends
         if firsts[n + 1] > firsts[n]:
             most_blocks = max(most_blocks, firsts[n + 1] - firsts[n])
             most_bytes = max(most_bytes, starts[n + 1] - starts[n])
-    workspace = make_workspace(most_bytes, most_blocks)
+    workspace, last = make_workspace(most_bytes, most_blocks), -1  # the file whose codes it holds
     for n in range(len(routes)):
         checksums[n], blocks = crc32(data, starts[n], starts[n + 1]), ends[firsts[n] : firsts[n + 1]]
-        if len(blocks) and not find_blocks(data[starts[n] : starts[n + 1]], headers[n], blocks, workspace):
-            routes[n] = HOST, 0, 0
+        if len(blocks):
+            file = data[starts[n] : starts[n + 1]]
+            new_codes = last < 0 or not same_codes(file, headers[n], data[starts[last] :], headers[last])
+            last = n
+            if not find_blocks(file, headers[n], blocks, new_codes, workspace):
+                routes[n], last = (HOST, 0, 0), -1
     return checksums
 
 

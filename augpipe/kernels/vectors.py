@@ -7,6 +7,7 @@ processor has. Nothing checks bounds.
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike
+
+from augpipe.kernels.simd import cpu_has
 
 
 def _element(dtype: np.dtype) -> Any:
@@ -25,6 +28,22 @@ def _operator(on_integers: str, on_floats: str = "") -> Callable[["Vector", Any]
     def apply(self: "Vector", other: Any) -> "Vector":
         emit = getattr(self.builder, on_floats if self.dtype.kind == "f" else on_integers)
         return self._with(emit(self.value, self._matched(other)))
+
+    return apply
+
+
+def _x86(avx2: str, avx512: str, result: DTypeLike) -> Callable[["Vector", Any], "Vector"]:
+    """An instruction that LLVM has no portable form of. The vectors are of 64 bytes, which AVX2 takes in halves."""
+
+    def apply(self: "Vector", other: Any) -> "Vector":
+        name, width = (f"avx512.{avx512}.512", 64) if cpu_has("avx512bw") else (f"avx2.{avx2}", 32)
+        returns, parts = ir.VectorType(_element(np.dtype(result)), width // np.dtype(result).itemsize), []
+        for part in np.arange(len(self)).reshape(64 // width, -1):
+            operands = [vector.pick(part).value for vector in (self, self._with(self._matched(other)))]
+            kind = ir.FunctionType(returns, [operand.type for operand in operands])
+            instruction = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.x86.{name}")
+            parts.append(self._with(self.builder.call(instruction, operands), result))
+        return reduce(Vector.join, parts)
 
     return apply
 
@@ -40,6 +59,12 @@ class Vector:
     __sub__ = _operator("sub", "fsub")
     __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
     __lshift__ = _operator("shl")
+
+    # These need AVX2. The packs saturate, and take 16 bytes from each operand in turn.
+    dot_pairs = _x86("pmadd.wd", "pmaddw.d", np.int32)  # each two neighbouring products, added
+    times_fraction = _x86("pmul.hr.sw", "pmul.hr.sw", np.int16)  # times other / 32768, rounded
+    pack_words = _x86("packssdw", "packssdw", np.int16)
+    pack_bytes = _x86("packuswb", "packuswb", np.uint8)
 
     def __rshift__(self, other: Any) -> "Vector":
         return _operator("lshr" if self.dtype.kind == "u" else "ashr")(self, other)
@@ -73,6 +98,11 @@ class Vector:
 
     def join(self, other: "Vector") -> "Vector":
         return self.pick(range(2 * len(self)), other)
+
+    def paired(self, other: "Vector") -> tuple["Vector", "Vector"]:
+        """Each word beside `other`'s, in two halves whose `dot_pairs` a `pack_words` puts back in order."""
+        low, high = np.arange(2 * len(self)).reshape(2, -1, 2, 4).transpose(2, 1, 3, 0).reshape(2, -1)
+        return self.pick(low, other), self.pick(high, other)
 
     def nonzero(self) -> tuple["Vector", "Vector"]:
         """The elements that are not zero, moved to the front; and how many there are."""

@@ -1,16 +1,13 @@
 """From stored files to a batch's pixels."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from augpipe.augmenter import Augmenter
-from augpipe.codecs.jpeg.decode import decode_into, decode_jpegs
+from augpipe.codecs.jpeg.decode import decode_jpegs
 from augpipe.dali.decoder import Decoder
 from augpipe.kernels.backend import Backend
-from augpipe.kernels.images import Images
 from augpipe.kernels.portable import Array
 from augpipe.loading.formats import ImageFormat
 from augpipe.policy.crops import FLIP
@@ -28,9 +25,8 @@ class StoredPixels:
             recipe.policy, recipe.size, recipe.crop, recipe.crop_scale, recipe.flip, recipe.fill
         )
         self._has_policy = any(recipe.policy.sub_policies)
-        # A DALI pipeline cannot decode into our memory. On the CPU it calls the same library, for the same pixels.
-        self._direct = all_jpeg and backend.name == "cpu"
-        self._at_most_flipped = recipe.crop == "none" and not self._has_policy
+        # Then nothing needs the crop kernel, and files can be decoded straight into the batch.
+        self._direct = all_jpeg and backend.name == "cpu" and recipe.crop == "none" and not self._has_policy
         self._decoder_threads, self._thread = 1 if backend.name == "cpu" else threads, threading.local()
         self._chunk_bytes = _CACHE_BYTES if backend.name == "cpu" else backend.memory_budget() // 3
 
@@ -38,7 +34,7 @@ class StoredPixels:
         """`shapes` are the files' heights and widths, and `keys` decide their random draws."""
         image_bytes = 3 * int(shapes.prod(1).max())
         step = max(1, self._chunk_bytes // image_bytes)
-        if self._direct and self._at_most_flipped and (shapes == self._format.size).all():
+        if self._direct and (shapes == self._format.size).all():
             crops = self._augmenter.make_params(keys, shapes).crops
             assert crops is not None
             self._fill_uncropped(images, files, crops[:, FLIP].astype(bool), step)
@@ -57,26 +53,19 @@ class StoredPixels:
 
     def _fill_uncropped(self, images: Array, files: list[np.ndarray], flips: np.ndarray, step: int) -> None:
         if self._format.as_decoded and not flips.any():
-            decode_into(files, images)
+            decode_jpegs(files, images)
             return
-        scratch = np.empty((min(step, len(files)), *self._format.size, 3), np.uint8)
         for chunk in (slice(start, start + step) for start in range(0, len(files), step)):
-            decode_into(files[chunk], scratch)
-            self._format.write(self._backend, scratch[: len(files[chunk])], images[chunk], flips[chunk])
+            self._format.write(self._backend, decode_jpegs(files[chunk]).stacked(), images[chunk], flips[chunk])
 
     def _fill_chunk(self, images: Array, files: list[np.ndarray], shapes: np.ndarray, keys: np.ndarray) -> None:
         params, in_place = self._augmenter.make_params(keys, shapes), self._format.as_decoded and not self._has_policy
-        with self._decoded(files) as decoded:
+        with self._decoder(len(files)).decode(files) as decoded:
             views = self._augmenter.apply(self._backend, decoded, params, out=images if in_place else None)
         if not in_place:
             self._format.write(self._backend, views.stacked(), images)
 
-    @contextmanager
-    def _decoded(self, files: list[np.ndarray]) -> Iterator[Images]:
-        if self._direct:
-            yield decode_jpegs(files)
-            return
+    def _decoder(self, capacity: int) -> Decoder:
         if not hasattr(self._thread, "decoder"):
-            self._thread.decoder = Decoder(self._backend, len(files), self._decoder_threads)
-        with self._thread.decoder.decode(files) as decoded:
-            yield decoded
+            self._thread.decoder = Decoder(self._backend, capacity, self._decoder_threads)
+        return self._thread.decoder

@@ -25,7 +25,7 @@ from augpipe.sources import Index
 # The host's memory, for all of a process's threads together.
 _FILE_BYTES, _PIXEL_BYTES = 96 << 20, 192 << 20
 _CPU_PIECE_BYTES = 16 << 20  # of pixels: more would gain nothing
-_LARGE_PICTURE_BYTES = 256 << 10
+_LARGE_PICTURE_BYTES = {"cpu": 16 << 10, "gpu": 256 << 10}
 
 
 @cache
@@ -142,7 +142,8 @@ class Cropper:
         assert params.crops is not None
         if pictures:
             with self._clock("decode"):
-                contents, held, crops = narrow(pictures, views.sources, params.crops, self._pool)
+                on_cpu = self._backend.name == "cpu"
+                contents, held, crops = narrow(pictures, views.sources, params.crops, on_cpu, self._pool)
                 with self._decoded(pictures, contents, held) as images, self._clock("crop"):
                     convert_colours(self._backend, images, pictures)
                     self._augmenter.apply(
@@ -184,7 +185,7 @@ class _RefusedError(Exception):
 
 def _on_device(backend: Backend, pixels: list[np.ndarray]) -> Images:
     """Large pictures go one by one, which on the CPU copies nothing. For small ones, joining them costs less."""
-    if sum(each.size for each in pixels) > len(pixels) * _LARGE_PICTURE_BYTES:
+    if sum(each.size for each in pixels) > len(pixels) * _LARGE_PICTURE_BYTES[backend.name]:
         return backend.gather([backend.xp.asarray(each) for each in pixels])
     joined = np.concatenate([each.ravel() for each in pixels])
     return Images(backend.xp.asarray(joined), packed(np.array([each.shape[:2] for each in pixels]))[0])

@@ -14,6 +14,14 @@ def peek(plain: Array, bit: int) -> int:
     return swap_bytes(load_word(plain, i64(u64(bit) >> u64(3)))) << (u64(bit) & u64(7))
 
 
+@inlined
+def last_number(bits: int, length: int, size: int) -> int:
+    """The signed number of `size` bits that the top `length` bits of a word end in."""
+    ones = (1 << size) - 1
+    value = i64(bits >> u64(-length & 63)) & ones
+    return value - (ones & (2 * value - ones) >> 63)  # a negative number starts with a zero
+
+
 @compiled
 def unstuff_scan(file: Array, at: int, plain: Array, bounds: Array) -> int:
     """Copies a scan that starts at `at`, and fills `bounds` with where in `plain` its restart intervals meet.

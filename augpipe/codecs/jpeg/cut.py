@@ -16,12 +16,12 @@ from augpipe.codecs.jpeg.header import (
     FRAME,
     HUFFMAN,
     QUANTISATION,
-    SMALLEST_SIDE,
     interval_count,
     next_segment,
     plane_of,
     table_size,
     unit_grid,
+    widened,
 )
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 from augpipe.kernels.simd import copy_bytes, store_word, swap_bytes
@@ -29,15 +29,13 @@ from augpipe.kernels.simd import copy_bytes, store_word, swap_bytes
 Output = tuple[int, int]  # how many bits are written, and those of the byte that is begun
 
 _WORTHWHILE = 0.85  # of the image's area
-_UPSAMPLING_REACH = 2  # pixels
 
 
 @compiled
 def cut(file: Array, header: Array, ends: Array, region: Array) -> Array:
     """A JPEG with the same pixels in `region` (top, left, bottom, right), which is widened to what that JPEG holds."""
     unit_height, unit_width = 8 * header.down, 8 * header.across
-    top, bottom = _widened(region[0], region[2], header.height, unit_height)
-    left, right = _widened(region[1], region[3], header.width, unit_width)
+    top, left, bottom, right = widened(header, region)
     region[:] = 0, 0, header.height, header.width
     if (bottom - top) * (right - left) > _WORTHWHILE * header.height * header.width:
         return file
@@ -57,13 +55,6 @@ def cut(file: Array, header: Array, ends: Array, region: Array) -> Array:
     end = stuff(joined, length, out, _write_header(file, header, dc_tables, bottom - top, right - left, out))
     region[:] = top, left, bottom, right
     return out[: _put(out, end, END)]
-
-
-@inlined
-def _widened(near: int, far: int, side: int, unit: int) -> tuple[int, int]:
-    reach = _UPSAMPLING_REACH * (unit > 8)
-    near = max(0, min(near - reach, side - SMALLEST_SIDE)) // unit * unit
-    return near, min(side, max(far + reach, near + SMALLEST_SIDE))
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from augpipe.codecs.jpeg.bits import peek
+from augpipe.codecs.jpeg.bits import last_number, peek
 from augpipe.codecs.jpeg.header import interval_blocks, table_size
 from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, fill_lookup, list_codes
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
@@ -47,10 +47,8 @@ def _add_difference(before: int, plain: Array, bit: int, lookup: Array, longest:
     """From one entry of `read_dc` to the next of its plane, whose code is at `bit`."""
     bits = peek(plain, bit)
     entry = i64(lookup[bits >> u64(64 - longest)])
-    ones, length = (1 << (entry & 15)) - 1, (entry >> 8) + (entry & 15)
-    value = i64(bits >> u64(64 - length)) & ones
-    value -= ones & (2 * value - ones) >> 63  # a negative number starts with a zero
-    return ((before >> 8) + value) << 8 | length
+    length = (entry >> 8) + (entry & 15)
+    return ((before >> 8) + last_number(bits, length, entry & 15)) << 8 | length
 
 
 @compiled

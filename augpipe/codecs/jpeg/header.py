@@ -4,7 +4,7 @@ import numpy as np
 
 from augpipe.codecs.exif import EXIF, exif_orientation
 from augpipe.codecs.fields import number
-from augpipe.kernels.portable import Array, compiled, i64, inlined
+from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 
 FRAME, HUFFMAN, RESTART, START, END, SCAN = 0xFFC0, 0xFFC4, 0xFFD0, 0xFFD8, 0xFFD9, 0xFFDA
 QUANTISATION, RESTART_INTERVAL, _COMMENT = 0xFFDB, 0xFFDD, 0xFFFE
@@ -13,6 +13,7 @@ _ICC_PROFILE = int.from_bytes(b"ICC_PRO")
 
 SMALLEST_SIDE, _LARGEST_SIDE = 16, 65500  # the second is libjpeg's
 SLOTS, FIRST_AC_SLOT = 8, 4  # a file has room for four DC and four AC Huffman tables
+_UPSAMPLING_REACH = 2  # pixels
 
 # A block is 8 by 8 samples. A unit (the standard's MCU) is `across` by `down` blocks of luma, then one block of each
 # chroma plane. Places count from the file's start.
@@ -23,6 +24,7 @@ HEADER = np.dtype(
         ("data", np.int64),  # the place of the first compressed byte
         ("profile", np.int64, 2),  # where the colour profile starts and ends; zeros if there is none
         ("tables", np.int64, SLOTS),  # the place of each Huffman table in use, else 0
+        ("quantisers", np.int64, 3),  # the place of each plane's quantisation table
         ("slots", np.int64, (6, 2)),  # the DC and AC table of each block of a unit
     ]
 )
@@ -66,14 +68,42 @@ def table_size(file: Array, at: int) -> int:
     return 16 + i64(file[at : at + 16].sum())
 
 
+@inlined
+def same_codes(file: Array, header: Array, other_file: Array, other: Array) -> bool:
+    """Whether two scans have the same units and Huffman tables, so that what was built for one serves the other."""
+    differ = header.across != other.across or header.unit_blocks != other.unit_blocks
+    for block in range(header.unit_blocks):
+        differ |= header.slots[block, 0] != other.slots[block, 0] or header.slots[block, 1] != other.slots[block, 1]
+    for slot in range(SLOTS):
+        for start, stop in (0, 16), (16, table_size(file, header.tables[slot])):  # the counts, then the symbols
+            for n in range(start, stop * (header.tables[slot] > 0 and not differ)):
+                differ |= file[u64(header.tables[slot] + n)] != other_file[u64(other.tables[slot] + n)]
+    return not differ
+
+
+@inlined
+def widened(header: Array, region: Array) -> tuple[int, int, int, int]:
+    """What has to be decoded for the pixels of a (top, left, bottom, right): it starts at a whole unit."""
+    top, bottom = _widened(region[0], region[2], header.height, 8 * header.down)
+    left, right = _widened(region[1], region[3], header.width, 8 * header.across)
+    return top, left, bottom, right
+
+
+@inlined
+def _widened(near: int, far: int, side: int, unit: int) -> tuple[int, int]:
+    reach = _UPSAMPLING_REACH * (unit > 8)
+    near = max(0, min(near - reach, side - SMALLEST_SIDE)) // unit * unit
+    return near, min(side, max(far + reach, near + SMALLEST_SIDE))
+
+
 @compiled
 def read_header(file: Array, header: Array) -> bool:
     """Fills in a zeroed `header`, and says whether the JPEG is ordinary.
 
     It refuses whatever libjpeg would, even in parts that cutting leaves out, so that no crop changes a verdict.
     """
-    tables = np.zeros(SLOTS, np.int64)
-    at, frame, quantisers = 2, 0, 0
+    places = np.zeros(SLOTS + 4, np.int64)
+    tables, quantisers, at, frame = places[:SLOTS], places[SLOTS:], 2, 0
     while True:
         marker, body, at = number(file, at, 2), at + 4, next_segment(file, at)
         if at > len(file) or at < body:
@@ -94,7 +124,7 @@ def read_header(file: Array, header: Array) -> bool:
                 end = body + 65 + 64 * (file[body] >> 4)
                 if file[body] & 0xEC or end > at:
                     return False
-                quantisers, body = quantisers | 1 << (file[body] & 3), end
+                quantisers[file[body] & 3], body = body + 1, end
         elif marker == RESTART_INTERVAL and at == body + 2:
             header.restart_units = number(file, body, 2)
         elif marker == _APP2 and number(file, body, 7) == _ICC_PROFILE:
@@ -112,8 +142,8 @@ def read_header(file: Array, header: Array) -> bool:
 
 
 @compiled
-def _read_planes(file: Array, frame: int, tables: Array, quantisers: int, header: Array) -> bool:
-    """`quantisers` has a bit for each quantisation table that the file defines."""
+def _read_planes(file: Array, frame: int, tables: Array, quantisers: Array, header: Array) -> bool:
+    """`tables` and `quantisers` have the place of each table that the file defines, and else 0."""
     planes, sampling, choices = number(file, frame + 5, 1), number(file, frame + 7, 1), header.scan + 5
     if file[frame] != 8 or (planes != 1 and planes != 3) or number(file, frame - 2, 2) != 8 + 3 * planes:
         return False
@@ -131,12 +161,10 @@ def _read_planes(file: Array, frame: int, tables: Array, quantisers: int, header
         component, choice = frame + 6 + 3 * plane, i64(file[choices + 2 * plane + 1])
         if file[component] != plane + 1 or file[choices + 2 * plane] != plane + 1:
             return False  # planes called R, G and B, for one
-        if (
-            choice & 0xCC
-            or (plane and file[component + 1] != 0x11)
-            or not quantisers >> min(file[component + 2], 4) & 1
-        ):
+        quantiser = file[component + 2]
+        if choice & 0xCC or (plane and file[component + 1] != 0x11) or quantiser > 3 or not quantisers[quantiser]:
             return False
+        header.quantisers[plane] = quantisers[quantiser]
         header.slots[block, 0], header.slots[block, 1] = choice >> 4, FIRST_AC_SLOT + (choice & 15)
         for slot in header.slots[block]:
             if not tables[slot]:

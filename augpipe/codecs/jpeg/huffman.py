@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from augpipe.kernels.portable import Array, compiled, i64, u64
+from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 
 SYMBOL, LENGTH, CODE = range(3)
 
@@ -27,5 +27,10 @@ def fill_lookup(codes: Array, bits: int, lookup: Array) -> None:
     for n in range(len(codes)):
         spare = bits - codes[n, LENGTH]
         start, entry = codes[n, CODE] << spare, codes[n, LENGTH] << 8 | codes[n, SYMBOL]
-        for k in range(1 << spare):
-            lookup[u64(start + k)] = entry
+        fill(lookup, start, 1 << spare, entry)
+
+
+@inlined
+def fill(table: Array, start: int, count: int, entry: int) -> None:
+    for n in range(count):
+        table[u64(start + n)] = entry

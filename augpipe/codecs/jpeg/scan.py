@@ -34,12 +34,17 @@ def make_workspace(file_size: int, blocks: int) -> Machine:
 
 
 @compiled
-def find_blocks(file: Array, header: Array, ends: Array, machine: Machine) -> bool:
-    """Fills in the bit at which each block ends, not counting stuffed zeros. Says whether the file holds just those."""
+def find_blocks(file: Array, header: Array, ends: Array, new_codes: bool, machine: Machine) -> bool:
+    """Fills in the bit at which each block ends, not counting stuffed zeros. Says whether the file holds just those.
+
+    Unless `new_codes`, the last file in this workspace was whole and had the `same_codes`.
+    """
     plain, steps, moves, _ = machine
     bounds = np.empty(interval_count(header) + 1, np.int64)
     after = unstuff_scan(file, header.data, plain, bounds)
-    if after < 0 or number(file, after, 2) != END or not build_machine(file, header, steps.view(np.uint16), moves):
+    if after < 0 or number(file, after, 2) != END:
+        return False
+    if new_codes and not build_machine(file, header, steps.view(np.uint16), moves):
         return False
     intervals, length = len(bounds) - 1, interval_blocks(header)
     pieces = 1 if intervals >= 2 * _CURSORS else _CURSORS

@@ -8,7 +8,7 @@ the flags below. Each state has a *move*: which table to use next, and whether a
 import numpy as np
 
 from augpipe.codecs.jpeg.header import FIRST_AC_SLOT, SLOTS
-from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, list_codes
+from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, fill, list_codes
 from augpipe.kernels.portable import Array, compiled, inlined, u64
 
 PEEK = 11
@@ -91,29 +91,23 @@ def _step_over(symbol: int, length: int, is_ac: bool) -> int:
 
 
 @inlined
-def _fill(table: Array, start: int, count: int, step: int) -> None:
-    for n in range(count):
-        table[u64(start + n)] = step
-
-
-@inlined
 def _fill_single(codes: Array, is_ac: bool, one: Array, rest: Array) -> None:
-    _fill(one, 0, 1 << PEEK, _NO_CODE)
-    _fill(rest, 0, 1 << PEEK, _NO_CODE)
+    fill(one, 0, 1 << PEEK, _NO_CODE)
+    fill(rest, 0, 1 << PEEK, _NO_CODE)
     for n in range(len(codes)):
         symbol, length, code = codes[n, SYMBOL], codes[n, LENGTH], codes[n, CODE]
         if length <= PEEK:
-            _fill(one, code << (PEEK - length), 1 << (PEEK - length), _step_over(symbol, length, is_ac))
+            fill(one, code << (PEEK - length), 1 << (PEEK - length), _step_over(symbol, length, is_ac))
         elif code >> (length - _LONG_PREFIX) == (1 << _LONG_PREFIX) - 1:
             one[code >> (length - PEEK)] = _LONG_PREFIX | _LONG_CODE << 8
             start = code << (16 - length) & ((1 << PEEK) - 1)
-            _fill(rest, start, 1 << (16 - length), _step_over(symbol, length - _LONG_PREFIX, is_ac))
+            fill(rest, start, 1 << (16 - length), _step_over(symbol, length - _LONG_PREFIX, is_ac))
 
 
 @inlined
 def _fill_several(codes: Array, one: Array, several: Array, narrower: Array) -> None:
     """The steps for `width` bits lie at `narrower[1 << width]`. Each is a first code, and then a narrower step."""
-    _fill(narrower, 0, 1 << PEEK, 0)
+    fill(narrower, 0, 1 << PEEK, 0)
     for n in range(1 << PEEK):
         several[u64(n)] = one[u64(n)]
     for width in range(1, PEEK + 1):
@@ -127,7 +121,7 @@ def _fill_several(codes: Array, one: Array, several: Array, narrower: Array) -> 
             if step == _NO_CODE and width < PEEK:
                 continue
             if left <= 0 or step >> 8 >= _WRONG:
-                _fill(found, start, 1 << (width - length), step)
+                fill(found, start, 1 << (width - length), step)
                 continue
             for k in range(1 << left):
                 both = step + narrower[u64((1 << left) + k)]
