@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from augpipe.kernels.pixels import filter_span, filter_weight
-from augpipe.kernels.portable import Array, compiled, f32, i32, u8
-from augpipe.kernels.simd import copy_bytes
+from augpipe.kernels.portable import Array, compiled, f32, i32, i64, u8, u64
+from augpipe.kernels.simd import copy_bytes, leading_zeros, prefetch
 from augpipe.kernels.vectors import Memory, Vector, repeat, specialised, transposed, vectorised
 
 _BAND = 16
@@ -24,24 +24,34 @@ def resize(box: Array, pitch: int, box_h: int, box_w: int, view: Array, h: int, 
     tops, down = _weights(box_h, h)
     lefts, across = _weights(box_w, w)
     taps_down, taps_across, padded_w = down.shape[1], across.shape[1], -(-w // _BAND) * _BAND
-    strip = np.zeros(_BAND * STRIP, np.float32)
-    columns = np.empty((3 * box_w + STRIP) * _BAND, np.float32)
-    pixels, band = np.zeros(padded_w * _BAND, np.int32), np.empty(_BAND * padded_w * 3, np.uint8)
+    ring = 1 << 64 - leading_zeros(u64(taps_across + STRIP // 2))  # pixels; a multiple of STRIP
+    strip, columns, pixels = _aligned(_BAND * STRIP), _aligned(3 * ring * _BAND), _aligned(padded_w * _BAND).view(i32)
+    band = np.empty(_BAND * padded_w * 3, np.uint8)
     for top in range(0, h, _BAND):
-        rows = min(_BAND, h - top)
+        rows, x, to = min(_BAND, h - top), 0, 0
         for start in range(0, 3 * box_w, STRIP):
             for k in range(rows):
-                y = top + k
-                _filter_down(box, tops[y] * pitch + start, pitch, down, y * taps_down, taps_down, strip, k * STRIP)
+                y = u64(top + k)
+                _filter_down(box, tops[y] * pitch + start, pitch, down, i64(y) * taps_down, taps_down, strip, k * STRIP)
             for part in range(0, STRIP, _BAND):
-                _transpose_strip(strip, part, columns, (start + part) * _BAND)
-        for x in range(w):
-            column = w - 1 - x if flip else x
-            _filter_across(columns, lefts[column] * 3 * _BAND, across, column * taps_across, taps_across, pixels, x)
+                _transpose_strip(strip, part, columns, (to + part) * _BAND)
+            to = 0 if to + STRIP == 3 * ring else to + STRIP
+            while x < w and 3 * (lefts[u64(x)] + taps_across) <= start + STRIP:
+                place = w - 1 - x if flip else x
+                _filter_across(columns, ring, lefts[u64(x)], across, x * taps_across, taps_across, pixels, place)
+                prefetch(view, 3 * (top * w + x * rows))
+                x += 1
         for x in range(0, w, _BAND):
             _transpose_pixels(pixels, x, band, padded_w * 3)
         for k in range(rows):
             copy_bytes(view, (top + k) * w * 3, band, k * padded_w * 3, w * 3)
+
+
+@compiled
+def _aligned(count: int) -> Array:
+    """Zeros that start on a cache line, so that no vector lies in two."""
+    floats = np.zeros(count + _BAND, np.float32)
+    return floats[-i64(floats.ctypes.data) // 4 % _BAND :][:count]
 
 
 @compiled
@@ -78,7 +88,7 @@ def _filter_down(
         return [total + (a + b) for total, a, b in zip(sums, weighted(pair * 2), weighted(pair * 2 + 1))]
 
     def add_all(taps: Vector) -> None:
-        sums = repeat(taps >> 1, [taps.filled(0, f32, _BAND)] * (STRIP // _BAND), add_pair)
+        sums = repeat(taps >> 1, [taps.filled(-0.0, f32, _BAND)] * (STRIP // _BAND), add_pair)
         sums = repeat(taps & 1, sums, lambda _, *sums: [total + a for total, a in zip(sums, weighted(taps - 1))])
         for part, total in enumerate(sums):
             strip.store(to + part * _BAND, total)
@@ -94,12 +104,12 @@ def _transpose_strip(strip: Memory, part: Vector, columns: Memory, to: Vector) -
 
 @vectorised
 def _filter_across(
-    columns: Memory, start: Vector, weights: Memory, first: Vector, taps: Vector, pixels: Memory, x: Vector
+    columns: Memory, ring: Vector, left: Vector, weights: Memory, first: Vector, taps: Vector, pixels: Memory, x: Vector
 ) -> None:
     """One pixel of each of the band's rows, as red, green and blue from the lowest byte up."""
 
     def add_tap(tap: Vector, *sums: Vector) -> list[Vector]:
-        at, weight = start + tap * (3 * _BAND), weights.load(first + tap)
+        at, weight = (left + tap & ring - 1) * (3 * _BAND), weights.load(first + tap)
         return [total + columns.load(at + k * _BAND, _BAND) * weight for k, total in enumerate(sums)]
 
     def add_all(taps: Vector) -> None:
