@@ -7,24 +7,10 @@ import numpy as np
 
 from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.jpeg import encode_stages as stages
-from augpipe.codecs.jpeg.tables import NATURAL_ORDER, libjpegs_tables
+from augpipe.codecs.jpeg.tables import DCT_BASIS, NATURAL_ORDER, libjpegs_tables
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.portable import Array
 
-# cos((2x + 1) k pi / 16) * sqrt(2) * 2**13 for x under 4, rounded as libjpeg's factorisation rounds it.
-_BASIS = np.array(
-    [
-        [8192, 8192, 8192, 8192],
-        [11363, 9633, 6437, 2260],
-        [10703, 4433, -4433, -10703],
-        [9633, -2259, -11362, -6436],
-        [8192, -8192, -8192, 8192],
-        [6437, -11362, 2261, 9633],
-        [4433, -10704, 10704, -4433],
-        [2260, -6436, 9633, -11363],
-    ],
-    np.int32,
-)
 _ZIGZAG = np.argsort(NATURAL_ORDER).astype(np.int32)
 _MEASURE, _WRITE = np.int32(0), np.int32(1)  # a coding kernel's two passes
 
@@ -41,7 +27,7 @@ class _Tables(NamedTuple):
 
 @lru_cache(16)
 def _tables(backend: Backend, shape: tuple[int, int, int], quality: int, subsampling: str) -> _Tables:
-    tables = _Tables(*map(backend.xp.asarray, (*libjpegs_tables(shape, quality, subsampling), _BASIS, _ZIGZAG)))
+    tables = _Tables(*map(backend.xp.asarray, (*libjpegs_tables(shape, quality, subsampling), DCT_BASIS, _ZIGZAG)))
     backend.synchronize()  # other threads will use them, on other streams
     return tables
 

@@ -9,6 +9,21 @@ _ROW, _COLUMN = np.divmod(np.arange(64), 8)
 # Where in its block each coefficient of a file lies: they go back and forth along the diagonals.
 NATURAL_ORDER = np.lexsort((np.where((_ROW + _COLUMN) % 2, _ROW, _COLUMN), _ROW + _COLUMN))
 
+# cos((2x + 1) k pi / 16) * sqrt(2) * 2**13 for x under 4, rounded as libjpeg's factorisation rounds it.
+DCT_BASIS = np.array(
+    [
+        [8192, 8192, 8192, 8192],
+        [11363, 9633, 6437, 2260],
+        [10703, 4433, -4433, -10703],
+        [9633, -2259, -11362, -6436],
+        [8192, -8192, -8192, 8192],
+        [6437, -11362, 2261, 9633],
+        [4433, -10704, 10704, -4433],
+        [2260, -6436, 9633, -11363],
+    ],
+    np.int32,
+)
+
 
 def libjpeg(image: np.ndarray, quality: int, subsampling: str) -> bytes:
     """One (height, width, 1 or 3) image through libjpeg-turbo."""

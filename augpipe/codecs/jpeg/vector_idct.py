@@ -2,14 +2,9 @@
 
 from collections.abc import Sequence
 
+from augpipe.codecs.jpeg.tables import DCT_BASIS
 from augpipe.kernels.portable import i16, i64, u8
 from augpipe.kernels.vectors import Memory, Vector, transposed, vectorised
-
-# What each frequency adds to the first four samples, times 8192. These are the cosines as libjpeg's factors round them.
-_OF_0_AND_4 = (8192, 8192), (8192, -8192), (8192, -8192), (8192, 8192)
-_OF_2_AND_6 = (10703, 4433), (4433, -10704)  # and then their negatives, backwards
-_OF_1_AND_3 = (11363, 9633), (9633, -2259), (6437, -11362), (2260, -6436)
-_OF_5_AND_7 = (6437, 2260), (-11362, -6436), (2261, 9633), (9633, -11363)
 
 
 @vectorised
@@ -31,11 +26,16 @@ def invert_group(
 
 def _inverse(x: Sequence[Vector], shift: int, level: int) -> list[Vector]:
     """Along the list. The results lose `shift` bits, and gain `level`."""
+
+    def added(first: int, second: int, half: int, samples: int) -> list[Vector]:
+        """What two frequencies add to the first samples."""
+        pairs = x[first].paired(x[second])[half]
+        return [pairs.dot_pairs(DCT_BASIS[[first, second] * 16, n]) for n in range(samples)]
+
     halves = []
-    for p04, p26, p13, p57 in zip(*(x[a].paired(x[b]) for a, b in ((0, 4), (2, 6), (1, 3), (5, 7)))):
-        flat = [p04.dot_pairs(factors * 16) + (2 * level + 1 << shift - 1) for factors in _OF_0_AND_4]
-        turned = [p26.dot_pairs(factors * 16) for factors in _OF_2_AND_6]
-        even = flat[0] + turned[0], flat[1] + turned[1], flat[2] - turned[1], flat[3] - turned[0]
-        odd = [p13.dot_pairs(a * 16) + p57.dot_pairs(b * 16) for a, b in zip(_OF_1_AND_3, _OF_5_AND_7)]
+    for half in range(2):
+        flat, turned = [part + (2 * level + 1 << shift - 1) for part in added(0, 4, half, 2)], added(2, 6, half, 2)
+        even = flat[0] + turned[0], flat[1] + turned[1], flat[1] - turned[1], flat[0] - turned[0]
+        odd = [low + high for low, high in zip(added(1, 3, half, 4), added(5, 7, half, 4))]
         halves.append([*(e + o for e, o in zip(even, odd)), *(e - o for e, o in zip(even[::-1], odd[::-1]))])
     return [(low >> shift).pack_words(high >> shift) for low, high in zip(*halves)]
