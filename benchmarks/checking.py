@@ -10,6 +10,7 @@ import simplejpeg
 from harness import OURS, Row, main
 
 from augpipe.concurrency import StageClock, ThreadPool
+from augpipe.kernels.grid_backend import GridBackend
 from augpipe.policy import Policy
 from augpipe.policy.crops import draw_crops
 from augpipe.policy.randomness import key
@@ -36,7 +37,7 @@ def one_pass(index):
         timed("checksum and check", decoded_bytes, files, recipe)
         pictures, _ = timed("checksum and check", make_pictures, files, recipe, (), clock)
         crops = draw_crops("random", False, key(0, samples), np.array([picture.shape for picture in pictures]), SIZE)
-        timed("cut", narrow, pictures, np.arange(len(samples)), crops, pool)
+        timed("cut", narrow, pictures, np.arange(len(samples)), crops, GridBackend(), pool)
     return spent | {"all three": sum(spent.values())}
 
 

@@ -83,6 +83,7 @@ class _Recorded:
 
     # So that the renderer divides the work in one way for both devices, and their images come in one order.
     name, memory_budget = CPU.name, CPU.memory_budget
+    decodes_whole_files = True
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend

@@ -13,6 +13,8 @@ from augpipe.kernels.portable import Array
 class GridBackend(Backend):
     """Knows nothing of CUDA itself, so that tests can run it on a host without a GPU."""
 
+    decodes_whole_files = True
+
     def empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, np.uint8)
 

@@ -142,8 +142,7 @@ class Cropper:
         assert params.crops is not None
         if pictures:
             with self._clock("decode"):
-                on_cpu = self._backend.name == "cpu"
-                contents, held, crops = narrow(pictures, views.sources, params.crops, on_cpu, self._pool)
+                contents, held, crops = narrow(pictures, views.sources, params.crops, self._backend, self._pool)
                 with self._decoded(pictures, contents, held) as images, self._clock("crop"):
                     convert_colours(self._backend, images, pictures)
                     self._augmenter.apply(

@@ -6,12 +6,13 @@ import numpy as np
 
 from augpipe.codecs.jpeg import vector_decode
 from augpipe.concurrency import ThreadPool
+from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images
 from augpipe.render.pictures import Picture
 
 
 def narrow(
-    pictures: list[Picture], sources: np.ndarray, crops: np.ndarray, on_cpu: bool, pool: ThreadPool
+    pictures: list[Picture], sources: np.ndarray, crops: np.ndarray, backend: Backend, pool: ThreadPool
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """Each picture's content, cut where it can be; the shape of that; and the crops relative to it.
 
@@ -29,7 +30,7 @@ def narrow(
     regions = np.hstack([held * cuttable, held * ~cuttable])
     np.minimum.at(regions[:, :2], sources, near)
     np.maximum.at(regions[:, 2:], sources, far)
-    decode = on_cpu and vector_decode.applies()
+    decode = not backend.decodes_whole_files and vector_decode.applies()
     chosen = np.flatnonzero(cuttable if decode else (regions[:, 2:] - regions[:, :2] < held).any(1)).tolist()
     contents = [picture.content for picture in pictures]
 

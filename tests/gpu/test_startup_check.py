@@ -146,3 +146,13 @@ def test_auto_falls_back_with_the_cause_and_the_remedy_and_gpu_does_not(unchecke
     (record,) = [record for record in caplog.records if record.levelname == "WARNING"]
     assert record.getMessage().startswith("Using the CPU")
     assert str(failure.value).startswith(record.getMessage().partition(". ")[2])
+
+
+def test_the_check_gives_the_gpu_cut_jpegs_and_compares_their_pixels(standin):
+    def spoil_the_cut_ones(image):
+        if image.shape[:2] not in [(70 + 3 * n, 101 - 5 * n) for n in range(6)]:
+            image ^= 64
+
+    standin.after_decoding = spoil_the_cut_ones
+    with pytest.raises(GpuError, match="decoding differs"):
+        check_device(backend_for("gpu"))
