@@ -41,7 +41,7 @@ from augpipe.kernels import devices
 from augpipe.kernels.grid_backend import GridBackend
 
 SOURCES = {1: 8000, 8: 3000, 16: 2000}  # by copies, in a round of one task; a real job's tasks have about 11,000
-OPTIONS = {"size": 224, "shards": 1}
+OPTIONS = {"size": 224, "shards": 1, "policy": "augpipe-photos"}
 ROOM = 2 << 30
 
 
@@ -200,7 +200,7 @@ def measure(gpu, source, folder, copies, rounds):
 
 def typical_outputs(source):
     """Files as the job would make them, and the microseconds that simplejpeg takes for one."""
-    images, _ = next(iter(augpipe.stream(source, batch_size=256, size=OPTIONS["size"], policy="default")))
+    images, _ = next(iter(augpipe.stream(source, batch_size=256, size=OPTIONS["size"], policy=OPTIONS["policy"])))
     times = []
     for _ in range(3):
         started = time.thread_time()

@@ -10,6 +10,7 @@ from harness import LIMIT, OURS, Row, main, repeat_photos, seconds, side_by_side
 from PIL import Image
 
 import augpipe
+from augpipe.codecs.jpeg.decode import decode_jpegs
 from augpipe.concurrency import ThreadPool
 from augpipe.cores import cores
 from augpipe.kernels.devices import backend_for
@@ -104,15 +105,17 @@ def image_folder(out, folder):
 
 
 def decoding_alone(out):
-    """Images a second if all the cores only decoded, from memory into one buffer each."""
+    """Images a second if all the cores only decoded as augpipe does, from memory into one buffer each."""
     with tarfile.open(min(out.glob("*.tar"))) as shard:
         files = [shard.extractfile(member).read() for member in shard if member.name.endswith(".jpg")]
+    groups = [files[first : first + 16] for first in range(0, len(files) - 15, 16)] * 8
 
     def work(buffer):
-        for file in files:
-            simplejpeg.decode_jpeg(file, buffer=buffer)
+        for group in groups:
+            decode_jpegs(group, buffer)
 
-    return cores() * len(files) / seconds(ThreadPool(cores()).map, work, np.empty((cores(), 224, 224, 3), np.uint8))
+    buffers = np.empty((cores(), 16, 224, 224, 3), np.uint8)
+    return cores() * 16 * len(groups) / seconds(ThreadPool(cores()).map, work, buffers)
 
 
 def streaming(args):
@@ -156,8 +159,8 @@ def interfaces(args):
             "stream": (out, {"epochs": 5}),
             "stream, with details": (out, {"epochs": 5, "details": True}),
             "stream, two datasets joined": ([out, unaugmented], {"epochs": 5}),
-            "stream, with the policy on shards": (unaugmented, {"policy": "default"}),
-            "stream from photos, with the policy": (photos, {"policy": "default"}),
+            "stream, with the policy on shards": (unaugmented, {"policy": "augpipe-photos"}),
+            "stream from photos, with the policy": (photos, {"policy": "augpipe-photos"}),
             "stream from memory, 32 px": (in_memory, {"policy": "default"}),
         }
         for case, (source, options) in cases.items():

@@ -5,18 +5,23 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import peer_dali
-import simplejpeg
 from harness import LIMIT, OURS, Row, main, repeat_photos, seconds, side_by_side
 
 import augpipe
+from augpipe.blobs import Blobs
 from augpipe.codecs.encoding import Encoding
+from augpipe.codecs.jpeg import vector_decode
+from augpipe.codecs.triage import triage
 from augpipe.concurrency import ThreadPool
 from augpipe.cores import cores
 from augpipe.kernels.devices import CPU
+from augpipe.policy.crops import HEIGHT, LEFT, TOP, WIDTH, draw_crops
+from augpipe.policy.randomness import key
 
 
 def materialize(args, source, keep=None, **options):
@@ -44,18 +49,25 @@ def job(args, source, *flags):
 
 
 def codecs_alone(args, copies):
-    """Images a second if all the cores only decoded each whole photo, and encoded its copies as augpipe does."""
+    """Images a second if the cores only decoded what a photo's crops show, and encoded its copies, as augpipe does."""
     files, pool = [path.read_bytes() for path in args.data.glob("photos/*/*")], ThreadPool(cores())
-    views, _ = next(augpipe.stream(args.data / "photos", policy="default", size=224, batch_size=len(files)))
+    views, _ = next(augpipe.stream(args.data / "photos", policy="augpipe-photos", size=224, batch_size=len(files)))
+    files = list(compress(files, triage(Blobs.of(files)).ordinary_jpegs()))
+    files, shapes = Blobs.of(files), np.repeat(triage(Blobs.of(files)).routes[:, 1:], copies, 0)
+    crops = draw_crops("random", False, key(0, np.arange(len(shapes))), shapes, (224, 224)).reshape(
+        files.total, copies, -1
+    )
+    corners = crops[..., [TOP, LEFT]]
+    regions = np.hstack([corners.min(1), (corners + crops[..., [HEIGHT, WIDTH]]).max(1)])
+    firsts = [*range(0, files.total - 15, 16)] * (16 // copies + 1)
 
     def work(_):
-        for first in range(0, len(files), 16):
-            for file in files[first : first + 16]:
-                simplejpeg.decode_jpeg(file)
+        for first in firsts:
+            triage(files.section(first, first + 16)).decode(np.arange(16), regions[first : first + 16])
             for _ in range(copies):
                 Encoding("jpg").encode(np.ascontiguousarray(views[first : first + 16]), CPU, ThreadPool())
 
-    return cores() * len(files) * copies / seconds(pool.map, work, range(cores()))
+    return cores() * 16 * len(firsts) * copies / seconds(pool.map, work, range(cores()))
 
 
 def compare(args, case, source, count, policy, copies, **others):
@@ -77,7 +89,7 @@ def throughput(args):
         if args.device == "gpu":
             others = {"DALI auto_aug": partial(peer_dali.dali, items, args.folder, args.device, copies)}
         else:  # where DALI's auto_aug is the slower peer by far
-            others = {LIMIT: partial(codecs_alone, args, copies)}
+            others = {LIMIT: partial(codecs_alone, args, copies)} if vector_decode.applies() else {}
         yield from compare(args, "Photos to 224 px JPEG", photos, count, "imagenet", copies, **others)
     yield from compare(args, "CIFAR-10 to PNG", cifar, len(np.load(cifar)["labels"]), "cifar10", 16)
 
