@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ class Blobs(NamedTuple):
     starts: np.ndarray  # int64, one more than there are blobs
 
     @classmethod
-    def of(cls, items: Sequence[bytes] | Sequence[np.ndarray]) -> "Blobs":
+    def of(cls, items: Sequence[Any]) -> "Blobs":
+        """From bytes, or arrays of them."""
         sizes = np.fromiter(map(len, items), np.int64, len(items))
         return cls(np.frombuffer(bytearray().join(items), np.uint8), offsets(sizes))
 

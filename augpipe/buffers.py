@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _KEPT_SIZES = range(1 << 20, 64 << 20)
-_spare: deque[np.ndarray] = deque(maxlen=16)  # no lock: the garbage collector may add to it at any moment
+_spare: deque[np.ndarray] = deque(maxlen=32)  # no lock: the garbage collector may add to it at any moment
 
 
 def recycled(count: int, dtype: DTypeLike = np.uint8) -> np.ndarray:

@@ -35,8 +35,8 @@ def one_pass(index):
     for samples in np.array_split(np.arange(len(index)), -(-len(index) // BATCH)):
         files = timed("read", read_files, index, samples, clock)
         timed("checksum and check", decoded_bytes, files, recipe)
-        pictures, _ = timed("checksum and check", make_pictures, files, recipe, (), clock)
-        crops = draw_crops("random", False, key(0, samples), np.array([picture.shape for picture in pictures]), SIZE)
+        pictures = timed("checksum and check", make_pictures, files, recipe, (), clock)
+        crops = draw_crops("random", False, key(0, samples), pictures.shapes, SIZE)
         timed("cut", narrow, pictures, np.arange(len(samples)), crops, GridBackend(), pool)
     return spent | {"all three": sum(spent.values())}
 

@@ -12,7 +12,7 @@ from augpipe.blobs import Blobs, offsets
 from augpipe.buffers import recycled
 from augpipe.codecs.fields import number
 from augpipe.codecs.jpeg import vector_decode
-from augpipe.codecs.jpeg.cut import cut
+from augpipe.codecs.jpeg.cut import cut, room
 from augpipe.codecs.jpeg.header import HEADER, START, block_count, read_header, same_codes, widened
 from augpipe.codecs.jpeg.scan import find_blocks, make_workspace
 from augpipe.codecs.png_check import inflates_whole
@@ -45,8 +45,13 @@ class Verdicts(NamedTuple):
 
     def cut(self, positions: np.ndarray, regions: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """For some ordinary JPEGs and a (top, left, bottom, right) in each: smaller JPEGs, and what those hold."""
-        held = np.array(regions, np.int64, order="C")
-        return _cut_each(*self.files, self.headers, self.ends, self.firsts, np.array(positions, np.int64), held), held
+        positions, held = np.array(positions, np.int64), np.array(regions, np.int64, order="C")
+        sizes = self.files.sizes[positions]
+        most = room(int(sizes.max()), int(np.diff(self.firsts).max()))
+        out, space = recycled(sizes.sum() + most), recycled(2 * most).reshape(2, -1)
+        starts = _cut_each(*self.files, self.headers, self.ends, self.firsts, positions, held, space, out)
+        smaller = zip(Blobs(out, starts).each(), positions.tolist())
+        return [file if len(file) else self.files.at(position) for file, position in smaller], held
 
     def decode(self, positions: np.ndarray, regions: np.ndarray, out: Array = None) -> tuple[Images, np.ndarray]:
         """As `cut`, but gives those JPEGs' pixels, end to end in `out`. Only where `vector_decode.applies`."""
@@ -88,12 +93,21 @@ def _add_png_sizes(data: Array, starts: Array, routes: Array) -> None:
 
 @compiled
 def _cut_each(
-    data: Array, starts: Array, headers: Array, ends: Array, firsts: Array, positions: Array, regions: Array
-) -> list[Array]:
-    return [
-        cut(data[starts[n] : starts[n + 1]], headers[n], ends[firsts[n] : firsts[n + 1]], regions[k])
-        for k, n in enumerate(positions)
-    ]
+    data: Array,
+    starts: Array,
+    headers: Array,
+    ends: Array,
+    firsts: Array,
+    positions: Array,
+    regions: Array,
+    space: Array,
+    out: Array,
+) -> Array:
+    places = np.zeros(len(positions) + 1, np.int64)
+    for k, n in enumerate(positions):
+        file, blocks = data[starts[n] : starts[n + 1]], ends[firsts[n] : firsts[n + 1]]
+        places[k + 1] = places[k] + cut(file, headers[n], blocks, regions[k], space[0], space[1], out[places[k] :])
+    return places
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augpipe.augmenter import Augmenter
+from augpipe.codecs.srgb import to_srgb
 from augpipe.concurrency import ByteSemaphore, StageClock, ThreadPool
 from augpipe.cores import cores
 from augpipe.dali.decoder import DecodeError, Decoder
@@ -17,9 +18,9 @@ from augpipe.errors import AugpipeError
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images, packed
 from augpipe.kernels.portable import Array
-from augpipe.render.pictures import Files, Picture, convert_colours, decoded_bytes, make_pictures, read_files
+from augpipe.render.pictures import Files, Pictures, decoded_bytes, make_pictures, read_files
 from augpipe.render.recipe import Recipe
-from augpipe.render.regions import narrow
+from augpipe.render.regions import Narrowed, narrow
 from augpipe.sources import Index
 
 # The host's memory, for all of a process's threads together.
@@ -58,7 +59,7 @@ class _Piece(NamedTuple):
     """What became of some files that were decoded together."""
 
     rows: np.ndarray  # of the views that were cropped
-    reasons: list[str | None]  # for each file, why it was rejected
+    rejects: dict[int, str]  # by position among those files
     checksums: np.ndarray
 
 
@@ -85,7 +86,7 @@ class Cropper:
         """
         out, views = self._backend.empty(len(keys), *self._recipe.size, 3), _Views(sources, keys)
         pieces: list[_Piece] = []
-        filled = 0
+        filled, rejects = 0, dict[int, str]()
         for_files, for_pixels = _bounds(os.getpid())
         file_sizes = self._index.images["size"][samples]
         for first, end in _pieces(file_sizes, self._share * _FILE_BYTES // _PIXEL_BYTES):
@@ -98,9 +99,9 @@ class Cropper:
                         wanted = views.of(first + start, first + stop)
                         pieces.append(self._crop_files(_sections(parts, start, stop), wanted, out[filled:]))
                     filled += len(pieces[-1].rows)
+                    rejects |= {first + start + at: reason for at, reason in sorted(pieces[-1].rejects.items())}
                 del parts
-        rows, reasons, checksums = zip(*pieces)
-        rejects = {position: reason for position, reason in enumerate(chain(*reasons)) if reason}
+        rows, _, checksums = zip(*pieces)
         return Crops(Images.dense(out[:filled]), np.concatenate(rows), rejects, np.concatenate(checksums))
 
     def _read(self, samples: np.ndarray) -> tuple[list[Files], np.ndarray, np.ndarray]:
@@ -119,67 +120,74 @@ class Cropper:
         """What DALI refuses is tried again on the host's decoder."""
         refused: set[int] = set()
 
-        def make(start: int, stop: int) -> list[tuple[list[Picture | str], np.ndarray]]:
+        def make(start: int, stop: int) -> list[Pictures]:
             return [make_pictures(files, self._recipe, refused, self._clock) for files in _sections(parts, start, stop)]
 
+        samples = np.concatenate([part.samples for part in parts])
         while True:
-            made, checksums = zip(*chain(*self._pool.split(make, sum(len(part.samples) for part in parts))))
-            reasons = [item if isinstance(item, str) else None for item in chain(*made)]
-            pictures = [item for item in chain(*made) if isinstance(item, Picture)]
-            good = np.array([reason is None for reason in reasons])
-            shown = good[views.sources]
-            sources = (np.cumsum(good) - 1)[views.sources[shown]]
+            pictures = Pictures.join(list(chain(*self._pool.split(make, len(samples)))))
+            shown = ~np.isin(views.sources, list(pictures.rejects)) if pictures.rejects else slice(None)
             try:
-                rows = self._crop_pictures(pictures, _Views(sources, views.keys[shown]), out[: len(sources)])
-                return _Piece(rows, reasons, np.concatenate(checksums))
+                rows = self._crop_pictures(pictures, _Views(views.sources[shown], views.keys[shown]), out)
+                return _Piece(rows, pictures.rejects, np.concatenate([each.checksums for each in pictures.checked]))
             except _RefusedError as error:
-                refused |= error.samples
+                refused.update(samples[error.positions].tolist())
 
-    def _crop_pictures(self, pictures: list[Picture], views: _Views, out: Array) -> np.ndarray:
+    def _crop_pictures(self, pictures: Pictures, views: _Views, out: Array) -> np.ndarray:
         with self._clock("crop"):
-            shapes = np.array([picture.shape for picture in pictures], np.int64).reshape(-1, 2)
-            params = self._augmenter.make_params(views.keys, shapes[views.sources])
+            params = self._augmenter.make_params(views.keys, pictures.shapes[views.sources])
         assert params.crops is not None
-        if pictures:
-            with self._clock("decode"):
-                contents, held, crops = narrow(pictures, views.sources, params.crops, self._backend, self._pool)
-                with self._decoded(pictures, contents, held) as images, self._clock("crop"):
-                    convert_colours(self._backend, images, pictures)
-                    self._augmenter.apply(
-                        self._backend, images.pick(views.sources), params._replace(crops=crops), out=out
-                    )
+        if not len(views.keys):
+            return params.crops
+        with self._clock("decode"):
+            narrowed = narrow(pictures, views.sources, params.crops, self._backend, self._pool)
+            with self._decoded(narrowed, pictures.pixels) as images, self._clock("crop"):
+                if colours := pictures.colours:
+                    to_srgb(self._backend, images.pick(np.array(list(colours))), np.stack(list(colours.values())))
+                shifted = params._replace(crops=narrowed.crops)
+                self._augmenter.apply(self._backend, images.pick(views.sources), shifted, out=out[: len(views.keys)])
         return params.crops
 
     @contextmanager
-    def _decoded(self, pictures: list[Picture], contents: list[np.ndarray], shapes: np.ndarray) -> Iterator[Images]:
-        """The pictures on the device. `contents` are files for DALI, or pixels that the host has decoded."""
-        backend, for_dali = self._backend, np.array([content.ndim == 1 for content in contents])
-        on_host = [_on_device(backend, pixels)] if (pixels := [each for each in contents if each.ndim == 3]) else []
-        if not (encoded := [content for content in contents if content.ndim == 1]):
-            yield on_host[0]
-            return
+    def _decoded(self, narrowed: Narrowed, pixels: dict[int, np.ndarray]) -> Iterator[Images]:
+        """The pictures on the device, by position. In a rejected one's place is any other."""
+        backend, groups = self._backend, list(narrowed.decoded)
+        if pixels:
+            groups.append((np.array(list(pixels)), _on_device(backend, list(pixels.values()))))
+        with ExitStack() as stack:
+            if narrowed.files:
+                positions = np.array(list(narrowed.files))
+                decoded = stack.enter_context(self._through_dali(positions, list(narrowed.files.values())))
+                if not np.array_equal(decoded.shapes, narrowed.shapes[positions]):
+                    raise AugpipeError("DALI decoded an image to another size than its header gives.")
+                groups.append((positions, decoded))
+            places, images = zip(*groups)
+            numbers = np.zeros(len(narrowed.shapes), np.int64)
+            numbers[np.concatenate(places)] = np.arange(sum(map(len, places)))
+            yield (backend.gather(images) if len(images) > 1 else images[0]).pick(numbers)
+
+    @contextmanager
+    def _through_dali(self, positions: np.ndarray, files: list[np.ndarray]) -> Iterator[Images]:
         try:
             decoder = self._idle.pop()
         except IndexError:
-            decoder = Decoder(backend, self._capacity, self._pool.size)
+            decoder = Decoder(self._backend, self._capacity, self._pool.size)
         try:
-            with decoder.decode(encoded) as decoded:
-                if not np.array_equal(decoded.shapes, shapes[for_dali]):
-                    raise AugpipeError("DALI decoded an image to another size than its header gives.")
-                yield backend.gather([decoded, *on_host]).pick(np.argsort(np.argsort(~for_dali, kind="stable")))
+            with decoder.decode(files) as decoded:
+                yield decoded
         except DecodeError as error:
-            if culprits := np.flatnonzero(for_dali)[decoder.culprits(encoded)].tolist():
-                raise _RefusedError({pictures[position].sample for position in culprits}) from None
+            if culprits := decoder.culprits(files):
+                raise _RefusedError(positions[culprits]) from None
             raise AugpipeError(f"DALI failed on a batch, but on none of its images: {error}") from None
         finally:
             self._idle.append(decoder)
 
 
 class _RefusedError(Exception):
-    """DALI refuses these samples."""
+    """DALI refuses the files at these positions."""
 
-    def __init__(self, samples: set[int]) -> None:
-        self.samples = samples
+    def __init__(self, positions: np.ndarray) -> None:
+        self.positions = positions
 
 
 def _on_device(backend: Backend, pixels: list[np.ndarray]) -> Images:

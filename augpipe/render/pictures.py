@@ -1,7 +1,8 @@
 """Reading samples, and settling for each how it is decoded or why it cannot be."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,8 @@ from augpipe.codecs import host_decode
 from augpipe.codecs.large import on_shared_thread
 from augpipe.codecs.opening import BadImageError
 from augpipe.codecs.profiles import conversion
-from augpipe.codecs.srgb import to_srgb
-from augpipe.codecs.triage import DALI, RAW, Verdicts, likely_routes, triage
+from augpipe.codecs.triage import DALI, HOST, RAW, Verdicts, likely_routes, triage
 from augpipe.concurrency import StageClock
-from augpipe.kernels.backend import Backend
-from augpipe.kernels.images import Images
 from augpipe.policy.crops import spare_detail
 from augpipe.render.recipe import Recipe
 from augpipe.sources import Index
@@ -35,14 +33,28 @@ class Files(NamedTuple):
         return Files(self.samples[start:stop], self.blobs.section(start, stop), failures)
 
 
-class Picture(NamedTuple):
-    """A sample's image: either decoded, or known to be fit for DALI."""
+class Pictures(NamedTuple):
+    """What some files turned out to hold. All but `checked` go by a file's position.
 
-    sample: int
-    content: np.ndarray  # a file's bytes for DALI, or (height, width, 3) pixels, perhaps shrunk
-    shape: tuple[int, int]  # upright and at full size
-    jpeg: tuple[Verdicts, int] | None = None  # for cutting a JPEG: the batch that it was checked in, and its position
-    colours: np.ndarray | None = None  # the table that takes DALI's pixels from the file's colour profile to sRGB
+    Ordinary JPEGs are not taken out of their batches: at a GPU's rates, an object for each would tie up the GIL.
+    """
+
+    checked: list[Verdicts]  # of all the files, end to end
+    shapes: np.ndarray  # upright and at full size
+    jpegs: np.ndarray  # whether it is an ordinary JPEG, which can be cut
+    pngs: dict[int, np.ndarray]  # files that are fit for DALI
+    pixels: dict[int, np.ndarray]  # (height, width, 3), perhaps shrunk
+    rejects: dict[int, str]
+    colours: dict[int, np.ndarray]  # the table that takes a JPEG's pixels from its colour profile to sRGB
+
+    @staticmethod
+    def join(parts: Sequence["Pictures"]) -> "Pictures":
+        checked, shapes, jpegs, *mappings = zip(*parts)
+        firsts = list(accumulate(map(len, jpegs), initial=0))
+        joined = (
+            {first + at: item for first, part in zip(firsts, kind) for at, item in part.items()} for kind in mappings
+        )
+        return Pictures(list(chain(*checked)), np.concatenate(shapes), np.concatenate(jpegs), *joined)
 
 
 def read_files(index: Index, samples: np.ndarray, clock: StageClock) -> Files:
@@ -60,43 +72,33 @@ def decoded_bytes(files: Files, recipe: Recipe) -> tuple[np.ndarray, np.ndarray]
     return 3 * routes[:, 1] * routes[:, 2], routes[:, 0] == DALI
 
 
-def make_pictures(
-    files: Files, recipe: Recipe, refused: Collection[int], clock: StageClock
-) -> tuple[list[Picture | str], np.ndarray]:
-    """For each file a picture or the reason why it gives none, and its CRC-32. DALI has `refused` some samples."""
-
-    def on_host(position: int, sample: int) -> Picture | str:
-        data, levels = files.blobs.at(position), recipe.levels
-        try:
-            with clock("decode"):
-                return Picture(sample, *host_decode.decode(data, recipe.background, _spare_detail(recipe), levels))
-        except BadImageError as error:
-            return str(error)
-
+def make_pictures(files: Files, recipe: Recipe, refused: Collection[int], clock: StageClock) -> Pictures:
+    """Checks the files, and decodes those that are not for DALI. That has `refused` some samples."""
     with clock("check"):
         verdicts = triage(files.blobs)
-        tables, unconverted = _colour_tables(verdicts)
-    pictures: list[Picture | str] = []
-    rows = zip(
-        files.samples.tolist(), verdicts.files.each(), verdicts.routes.tolist(), np.diff(verdicts.firsts).tolist()
-    )
-    for position, (sample, data, (route, height, width), blocks) in enumerate(rows):
-        if position in files.failures:
-            pictures.append(files.failures[position])
-        elif route == DALI and sample not in refused and position not in unconverted:
-            jpeg = (verdicts, position) if blocks else None
-            pictures.append(Picture(sample, data, (height, width), jpeg, tables.get(position)))
+        colours, unconverted = _colour_tables(verdicts)
+    routes, shapes = verdicts.routes[:, 0].copy(), verdicts.routes[:, 1:].copy()
+    routes[[*files.failures, *unconverted]] = HOST
+    if refused:
+        routes[np.isin(files.samples, list(refused))] = HOST
+    jpegs = verdicts.ordinary_jpegs() & (routes == DALI)
+    colours = {position: table for position, table in colours.items() if jpegs[position]}
+    pictures = Pictures([verdicts], shapes, jpegs, {}, {}, dict(files.failures), colours)
+    others = np.flatnonzero(~jpegs)
+    for position, route, (height, width) in zip(others.tolist(), routes[others].tolist(), shapes[others].tolist()):
+        data = files.blobs.at(position)
+        if route == DALI:
+            pictures.pngs[position] = data
         elif route == RAW:
-            pictures.append(Picture(sample, data[-height * width * 3 :].reshape(height, width, 3), (height, width)))
-        else:
-            pictures.append(on_host(position, sample))
-    return pictures, verdicts.checksums
-
-
-def convert_colours(backend: Backend, decoded: Images, pictures: list[Picture]) -> None:
-    """Takes the pictures that DALI decoded in another colour space to sRGB, in place."""
-    if tables := {n: picture.colours for n, picture in enumerate(pictures) if picture.colours is not None}:
-        to_srgb(backend, decoded.pick(np.array(list(tables))), np.stack(list(tables.values())))
+            pictures.pixels[position] = data[-height * width * 3 :].reshape(height, width, 3)
+        elif position not in files.failures:
+            try:
+                with clock("decode"):
+                    decoded = host_decode.decode(data, recipe.background, _spare_detail(recipe), recipe.levels)
+                pictures.pixels[position], shapes[position] = decoded
+            except BadImageError as error:
+                pictures.rejects[position] = str(error)
+    return pictures
 
 
 def _spare_detail(recipe: Recipe) -> host_decode.SpareDetail:

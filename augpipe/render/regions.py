@@ -1,49 +1,67 @@
 """Decoding no more of a picture than its views show."""
 
-from itertools import groupby
+from collections.abc import Callable
+from itertools import chain, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from augpipe.blobs import offsets
 from augpipe.codecs.jpeg import vector_decode
+from augpipe.codecs.triage import Verdicts
 from augpipe.concurrency import ThreadPool
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.images import Images
-from augpipe.render.pictures import Picture
+from augpipe.render.pictures import Pictures
+
+T = TypeVar("T")
 
 
-def narrow(
-    pictures: list[Picture], sources: np.ndarray, crops: np.ndarray, backend: Backend, pool: ThreadPool
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Each picture's content, cut where it can be; the shape of that; and the crops relative to it.
+class Narrowed(NamedTuple):
+    """Pictures whose JPEGs hold little more than their views, by position."""
 
-    `crops` are rows from `draw_crops`, and `sources` gives the position of the picture that each is of.
-    Where the CPU has a decoder for regions, a JPEG's content is the pixels of what would be cut out.
-    """
-    full = np.array([picture.shape for picture in pictures])
-    held = np.array([picture.shape if picture.content.ndim == 1 else picture.content.shape[:2] for picture in pictures])
-    scale = (held / full)[sources]
+    files: dict[int, np.ndarray]  # for DALI
+    decoded: list[tuple[np.ndarray, Images]]  # the positions and pixels of JPEGs that needed no cutting
+    shapes: np.ndarray  # of what is held
+    crops: np.ndarray  # relative to that
+
+
+def narrow(pictures: Pictures, sources: np.ndarray, crops: np.ndarray, backend: Backend, pool: ThreadPool) -> Narrowed:
+    """`crops` are rows from `draw_crops`, and `sources` gives the position of the picture that each is of."""
+    held = pictures.shapes.copy()
+    if pictures.pixels:
+        held[list(pictures.pixels)] = [pixels.shape[:2] for pixels in pictures.pixels.values()]
+    scale = held[sources] / pictures.shapes[sources]
     near = np.minimum(np.rint(crops[:, 1::-1] * scale), held[sources] - 1).astype(np.int64)
     far = np.maximum(np.rint((crops[:, 1::-1] + crops[:, 3:1:-1]) * scale), near + 1).astype(np.int64)
 
     # Only a JPEG's region starts out empty, to grow around its crops.
-    cuttable = np.array([picture.jpeg is not None for picture in pictures])[:, None]
-    regions = np.hstack([held * cuttable, held * ~cuttable])
+    regions = np.hstack([held * pictures.jpegs[:, None], held * ~pictures.jpegs[:, None]])
     np.minimum.at(regions[:, :2], sources, near)
     np.maximum.at(regions[:, 2:], sources, far)
-    decode = not backend.decodes_whole_files and vector_decode.applies()
-    chosen = np.flatnonzero(cuttable if decode else (regions[:, 2:] - regions[:, :2] < held).any(1)).tolist()
-    contents = [picture.content for picture in pictures]
-
-    def cut_some(start: int, stop: int) -> None:
-        jpegs = ((n, *jpeg) for n in chosen[start:stop] if (jpeg := pictures[n].jpeg))
-        for _, checked_together in groupby(jpegs, lambda jpeg: id(jpeg[1])):
-            numbers, verdicts, positions = map(list, zip(*checked_together))
-            narrowed = verdicts[0].decode if decode else verdicts[0].cut
-            smaller, regions[numbers] = narrowed(np.array(positions), regions[numbers])
-            for n, content in zip(numbers, smaller.each() if isinstance(smaller, Images) else smaller):
-                contents[n] = content
-
-    pool.split(cut_some, len(chosen))
+    if backend.decodes_whole_files or not vector_decode.applies():
+        cut = _each_batch(Verdicts.cut, pictures, regions, pool)
+        files, decoded = dict(chain(*(zip(positions.tolist(), smaller) for positions, smaller in cut))), []
+    else:
+        files, decoded = {}, _each_batch(Verdicts.decode, pictures, regions, pool)
     crops = crops.copy()
     crops[:, 1::-1], crops[:, 3:1:-1] = near - regions[sources, :2], far - near
-    return contents, regions[:, 2:] - regions[:, :2], crops
+    return Narrowed(files | pictures.pngs, decoded, regions[:, 2:] - regions[:, :2], crops)
+
+
+def _each_batch(
+    method: Callable[[Verdicts, np.ndarray, np.ndarray], tuple[T, np.ndarray]],
+    pictures: Pictures,
+    regions: np.ndarray,
+    pool: ThreadPool,
+) -> list[tuple[np.ndarray, T]]:
+    """For the JPEGs that were checked together, their positions and the result. `regions` become what that holds."""
+
+    def narrow_some(batch: tuple[Verdicts, int, np.ndarray]) -> tuple[np.ndarray, T]:
+        verdicts, first, own = batch
+        result, regions[first + own] = method(verdicts, own, regions[first + own])
+        return first + own, result
+
+    firsts = offsets(np.array([verdicts.files.total for verdicts in pictures.checked])).tolist()
+    jpegs = (np.flatnonzero(pictures.jpegs[first:end]) for first, end in pairwise(firsts))
+    return pool.map(narrow_some, [batch for batch in zip(pictures.checked, firsts, jpegs) if len(batch[2])])

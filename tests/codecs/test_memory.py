@@ -71,13 +71,13 @@ def test_headers_tell_how_large_the_pixels_will_be(tmp_path):
     files |= {"a/large.bmp": encoded(large, "BMP"), "a/page.jpg": b"<html>"}
     with temporary_dataset(write_tree(tmp_path, files), ReadOptions()) as dataset:
         read = read_files(dataset.train, np.arange(len(files)), StageClock())
-    pictures, _ = make_pictures(read, RECIPE, (), StageClock())
-    for made, size, for_dali in zip(pictures, *decoded_bytes(read, RECIPE), strict=True):
-        if isinstance(made, str):
+    pictures = make_pictures(read, RECIPE, (), StageClock())
+    for n, (size, for_dali) in enumerate(zip(*decoded_bytes(read, RECIPE))):
+        if n in pictures.rejects:
             assert size == 0
         else:
-            assert for_dali == (made.content.ndim == 1)
-            assert size == (3 * np.prod(made.shape) if for_dali else made.content.size) < 5_000_000
+            assert for_dali == (n not in pictures.pixels)
+            assert size == (3 * pictures.shapes[n].prod() if for_dali else pictures.pixels[n].size) < 5_000_000
 
 
 def test_pieces_and_helper_threads_change_no_crop(tmp_path):

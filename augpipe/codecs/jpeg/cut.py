@@ -31,30 +31,37 @@ Output = tuple[int, int]  # how many bits are written, and those of the byte tha
 _WORTHWHILE = 0.85  # of the image's area
 
 
+def room(file_size: int, blocks: int) -> int:
+    """The bytes that `cut` may write to each of its arrays."""
+    return 2 * (file_size + 4 * blocks + SLACK)
+
+
 @compiled
-def cut(file: Array, header: Array, ends: Array, region: Array) -> Array:
-    """A JPEG with the same pixels in `region` (top, left, bottom, right), which is widened to what that JPEG holds."""
+def cut(file: Array, header: Array, ends: Array, region: Array, plain: Array, joined: Array, out: Array) -> int:
+    """Writes a JPEG with the same pixels in `region` (top, left, bottom, right), which is widened to what it holds.
+
+    Returns its size, or 0 where the file may as well stay whole. `plain` and `joined` are working space.
+    """
     unit_height, unit_width = 8 * header.down, 8 * header.across
     top, left, bottom, right = widened(header, region)
     region[:] = 0, 0, header.height, header.width
     if (bottom - top) * (right - left) > _WORTHWHILE * header.height * header.width:
-        return file
+        return 0
     dc_tables, dc_codes = np.zeros((FIRST_AC_SLOT, 16 + DC_SIZES), np.uint8), np.zeros((FIRST_AC_SLOT, DC_SIZES), i64)
     for slot, place in enumerate(header.tables[:FIRST_AC_SLOT]):
         if place and not complete_dc_table(file[place:], dc_tables[slot], dc_codes[slot]):
-            return file
-    plain = np.empty(len(file) + SLACK, np.uint8)
+            return 0
     unstuff_scan(file, header.data, plain, np.empty(interval_count(header) + 1, np.int64))
     rows, columns = (top // unit_height, -(-bottom // unit_height)), (left // unit_width, -(-right // unit_width))
     ends = ends[: ((rows[1] - 1) * unit_grid(header)[1] + columns[1]) * header.unit_blocks]
-    joined = np.empty(len(file) + 4 * len(ends) + SLACK, np.uint8)
     length = _join(plain, header, ends, read_dc(file, header, plain, ends), dc_codes, rows, columns, joined)
     if not length:
-        return file
-    out = np.empty(header.scan + 2 * length + SLACK, np.uint8)
+        return 0
     end = stuff(joined, length, out, _write_header(file, header, dc_tables, bottom - top, right - left, out))
+    if end + 2 >= len(file):
+        return 0
     region[:] = top, left, bottom, right
-    return out[: _put(out, end, END)]
+    return _put(out, end, END)
 
 
 @compiled
