@@ -123,6 +123,34 @@ def find_ff(typing: Any, array: Any, at: Any) -> Any:
     return types.int64(array, types.intp), generate
 
 
+@intrinsic
+def copy_unstuffed(typing: Any, target: Any, to: Any, source: Any, at: Any) -> Any:
+    """Copies those of the `RUN` bytes at `source[at]` that do not follow a 0xFF, and returns how many they are.
+
+    Returns 0 if any of the others is not zero, and on a processor that cannot pack bytes in one instruction.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = ir.IntType(RUN)
+        if not cpu_has("avx512vbmi2"):
+            return count(0)
+        before, run = (
+            builder.load(_pointer(context, builder, types.none(source), (args[2], place), _RUN), align=1)
+            for place in (builder.sub(args[3], count(1)), args[3])
+        )
+        kept, zeros = builder.icmp_unsigned("!=", before, ir.Constant(_RUN, [255] * RUN)), ir.Constant(_RUN, None)
+        kind = ir.FunctionType(_RUN, [_RUN, kept.type, _RUN])
+        pack = cgutils.get_or_insert_function(builder.module, kind, f"llvm.experimental.vector.compress.v{RUN}i8")
+        builder.store(
+            builder.call(pack, [run, kept, zeros]), _pointer(context, builder, signature, args, _RUN), align=1
+        )
+        fine = builder.bitcast(builder.or_(kept, builder.icmp_unsigned("==", run, zeros)), count)
+        all_fine = builder.icmp_unsigned("==", fine, count(-1))
+        return builder.select(all_fine, builder.ctpop(builder.bitcast(kept, count)), count(0))
+
+    return types.int64(target, types.intp, source, types.intp), generate
+
+
 @cache
 def cpu_has(feature: str) -> bool:
     """Whether Numba compiles for a processor with that feature, as LLVM names it."""

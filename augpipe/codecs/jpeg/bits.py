@@ -3,7 +3,7 @@
 from augpipe.codecs.fields import number
 from augpipe.codecs.jpeg.header import RESTART
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
-from augpipe.kernels.simd import RUN, copy_bytes, find_ff, load_word, swap_bytes
+from augpipe.kernels.simd import RUN, copy_bytes, copy_unstuffed, find_ff, load_word, swap_bytes
 
 SLACK = 4096  # spare bytes after plain bits, since loops that read them check their place only now and then
 
@@ -43,6 +43,14 @@ def unstuff_scan(file: Array, at: int, plain: Array, bounds: Array) -> int:
 @inlined
 def _unstuff(file: Array, at: int, plain: Array, to: int) -> tuple[int, int]:
     """Copies up to the next marker. Returns both places there."""
+    start, quick = at, file[at - 1] != 0xFF
+    while quick and at + RUN < len(file):
+        count = copy_unstuffed(plain, to, file, at)
+        if not count:
+            break
+        at, to = at + RUN, to + count
+    if at > start and file[at - 1] == 0xFF:  # what follows it has not been looked at
+        at, to = at - 1, to - 1
     while at + RUN < len(file):
         copy_bytes(plain, to, file, at, RUN)
         clear = find_ff(file, at)
