@@ -1,6 +1,6 @@
-"""Which files DALI may decode.
+"""Which files DALI may decode, and what can be done with the ordinary JPEGs among them.
 
-Its CPU and GPU decoders disagree on unusual and damaged JPEGs, silently. So it gets only files that are found
+DALI's CPU and GPU decoders disagree on unusual and damaged JPEGs, silently. So it gets only files that are found
 ordinary and whole here; the rest go to `host_decode`, and both devices reach the same verdict.
 """
 
@@ -28,6 +28,8 @@ DALI_PIXELS = 2_100_000
 _HARMLESS_CHUNKS = np.frombuffer(b"IHDRIDATIENDpHYsgAMAcHRMsRGBtEXttIMEbKGD", ">u4").astype(np.int64)
 _PNG, _PPM, _IHDR, _IEND = map(int.from_bytes, (b"\x89PNG", b"P6\n", b"IHDR", b"IEND"))
 
+Checked = tuple[Array, Array, Array, Array, Array]  # what compiled loops need of `Verdicts`
+
 
 class Verdicts(NamedTuple):
     """How each of a batch of files is to be decoded, and where the blocks of its ordinary JPEGs lie."""
@@ -49,7 +51,7 @@ class Verdicts(NamedTuple):
         sizes = self.files.sizes[positions]
         most = room(int(sizes.max()), int(np.diff(self.firsts).max()))
         out, space = recycled(sizes.sum() + most), recycled(2 * most).reshape(2, -1)
-        starts = _cut_each(*self.files, self.headers, self.ends, self.firsts, positions, held, space, out)
+        starts = _cut_each(self._checked(), positions, held, space, out)
         smaller = zip(Blobs(out, starts).each(), positions.tolist())
         return [file if len(file) else self.files.at(position) for file, position in smaller], held
 
@@ -60,8 +62,11 @@ class Verdicts(NamedTuple):
         layout, size = packed(held[:, 2:] - held[:, :2])
         images = Images(recycled(size) if out is None else out.reshape(size), layout)
         space = vector_decode.make_workspace(int(self.files.sizes[positions].max()), images.shapes)
-        _decode_each(*self.files, self.headers, self.ends, self.firsts, positions, held, space, *images)
+        _decode_each(self._checked(), positions, held, space, *images)
         return images, held
+
+    def _checked(self) -> Checked:
+        return *self.files, self.headers, self.ends, self.firsts
 
 
 def triage(files: Blobs) -> Verdicts:
@@ -92,17 +97,8 @@ def _add_png_sizes(data: Array, starts: Array, routes: Array) -> None:
 
 
 @compiled
-def _cut_each(
-    data: Array,
-    starts: Array,
-    headers: Array,
-    ends: Array,
-    firsts: Array,
-    positions: Array,
-    regions: Array,
-    space: Array,
-    out: Array,
-) -> Array:
+def _cut_each(checked: Checked, positions: Array, regions: Array, space: Array, out: Array) -> Array:
+    data, starts, headers, ends, firsts = checked
     places = np.zeros(len(positions) + 1, np.int64)
     for k, n in enumerate(positions):
         file, blocks = data[starts[n] : starts[n + 1]], ends[firsts[n] : firsts[n + 1]]
@@ -119,21 +115,12 @@ def _widen_each(headers: Array, positions: Array, regions: Array) -> Array:
 
 @compiled
 def _decode_each(
-    data: Array,
-    starts: Array,
-    headers: Array,
-    ends: Array,
-    firsts: Array,
-    positions: Array,
-    regions: Array,
-    space: vector_decode.Workspace,
-    out: Array,
-    layout: Array,
+    checked: Checked, positions: Array, regions: Array, space: vector_decode.Workspace, out: Array, layout: Array
 ) -> None:
+    data, starts, headers, ends, firsts = checked
     for k, n in enumerate(positions):
-        file, last = data[starts[n] : starts[n + 1]], positions[k - 1]
+        file, blocks, last = data[starts[n] : starts[n + 1]], ends[firsts[n] : firsts[n + 1]], positions[k - 1]
         new_codes = k == 0 or not same_codes(file, headers[n], data[starts[last] :], headers[last])
-        blocks = ends[firsts[n] : firsts[n + 1]]
         vector_decode.decode(file, headers[n], blocks, regions[k], new_codes, space, out[layout[k, 0] :])
 
 
