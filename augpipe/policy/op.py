@@ -45,6 +45,7 @@ class Op:
     default: float | None = None  # for a step that gives no value
     signed: bool = False  # the value is negated for half of the images
     whole: bool = False  # the value is rounded down
+    reciprocal: bool = False  # a value is as strong as one over it, so the search draws its logarithm evenly
 
     def at_level(self, level: float) -> float | None:
         """The value that a level from 0 to 1 stands for."""

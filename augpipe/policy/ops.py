@@ -153,7 +153,7 @@ def contrast(level: int, mean: int, factor: float) -> int:
     return blend(mean, level, factor)
 
 
-@op("Gamma", Kind.CURVE, "exponent", usual=(0.5, 2), wide=(0.25, 4), allowed=(0.1, 10), neutral=1)
+@op("Gamma", Kind.CURVE, "exponent", usual=(0.5, 2), wide=(0.25, 4), allowed=(0.1, 10), neutral=1, reciprocal=True)
 def gamma(level: int, exponent: float) -> int:
     """Above 1 it darkens, as torchvision's `adjust_gamma` does."""
     return rounded(f32(255) * (f32(level) / f32(255)) ** exponent)

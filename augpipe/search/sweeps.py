@@ -49,7 +49,8 @@ class Sweep(NamedTuple):
         """A step that always fires, with a safe value."""
         if self.op.name == "Rotate90":
             return Step(self.op.name, 1.0, float(rng.choice(self.safe_values)))
-        value = rng.uniform(*self.safe_range or ())
+        span = self.safe_range or ()
+        value = float(np.exp(rng.uniform(*np.log(span)))) if self.op.reciprocal else rng.uniform(*span)
         return Step(
             self.op.name, 1.0, float(int(value) if self.op.whole else round(value, 4)) if self.op.unit else None
         )
