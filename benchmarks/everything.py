@@ -4,7 +4,7 @@ from pathlib import Path
 
 from checking import checking
 from decoding import decoding
-from features import features, other_files, search
+from features import evaluating, features, other_files, search
 from harness import LIMIT, OURS, main
 from scaling import scaling
 from streaming import interfaces, operator, streaming
@@ -12,7 +12,7 @@ from throughput import start_up, throughput
 from transform import autoaugment, each_op
 
 HEADLINES = throughput, start_up, streaming, operator, autoaugment
-OTHERS = each_op, checking, decoding, interfaces, features, other_files, scaling, search
+OTHERS = each_op, checking, decoding, interfaces, features, other_files, scaling, search, evaluating
 
 
 def chart(rows, machine, path):

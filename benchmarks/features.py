@@ -145,5 +145,28 @@ def search(args):
         yield Row(f"search, {name}", OURS, spent, "s")
 
 
+def evaluating(args):
+    """Beside a plain torch loop that fine-tunes and tests the same model twice, as `evaluate` does here."""
+    import finetune
+    import finetune_trainer as plain
+
+    def by_hand(steps):
+        train, test = plain.read(args.data / "finetune/trash.tar")
+        for policy in "none", "trivialaugment":
+            plain.judge(plain.fine_tune(train, policy, 0.5, True, steps, 0), test)
+
+    with finetune.unpacked(args.data, "trash") as folder:
+        evaluate = partial(
+            augpipe.evaluate, folder / "train", folder / "test", "trivialaugment", size=plain.SIDE, seeds=1
+        )
+        evaluate(steps=2, device="cpu")
+        for steps in 10, 60:
+            systems = {
+                OURS: partial(seconds, evaluate, steps=steps, device="cpu"),
+                "a plain torch loop": partial(seconds, by_hand, steps),
+            }
+            yield from side_by_side(f"evaluate, two arms of {steps} steps", systems, 1, "s")
+
+
 if __name__ == "__main__":
-    main(__doc__, features, other_files, search)
+    main(__doc__, features, other_files, search, evaluating)

@@ -12,6 +12,7 @@ import hashlib
 import json
 import tarfile
 import tempfile
+from contextlib import contextmanager
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -21,6 +22,7 @@ from finetune_trainer import BATCH, SIDE, fine_tune, judge, read
 
 import augpipe
 from augpipe.policy import Policy, Step
+from augpipe.search.dose import dose
 from augpipe.search.outcomes import compare
 
 SETS = ("flowers", "trash", "hands", "steel")
@@ -41,16 +43,27 @@ def trivial_augment():
     return Policy([list(map(scaled, steps)) for steps in Policy.load("trivialaugment").sub_policies])
 
 
+@contextmanager
+def unpacked(data, name):
+    """A folder with train/ and test/."""
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(data / "finetune" / f"{name}.tar") as archive:
+        archive.extractall(folder, filter="data")
+        yield Path(folder)
+
+
 def searched(args, name, steps):
-    """By the default search, which is told the length and sees the training images alone."""
-    path = args.folder / f"{name}-{steps}.json"
-    if not (path.exists() or args.table):
-        with tempfile.TemporaryDirectory() as folder, tarfile.open(args.data / "finetune" / f"{name}.tar") as archive:
-            archive.extractall(folder, [file for file in archive if file.name.startswith("train/")], filter="data")
-            augpipe.search_policy(
-                f"{folder}/train", path, epochs=round(steps * BATCH / len(images(args.data, name)[0]))
-            )
-    return Policy.load(path) if path.exists() else None
+    """By the default search, which sees the training images alone.
+
+    The length changes only how often its ops fire, so one search serves every length.
+    """
+    if not (path := args.folder / f"{name}.json").exists():
+        if args.table:
+            return None
+        with unpacked(args.data, name) as folder:
+            augpipe.search_policy(folder / "train", epochs=100).save(path)
+    found, chance = Policy.load(path), dose(round(steps * BATCH / len(images(args.data, name)[0])))
+    sub_policies = [[step._replace(p=chance) for step in steps] for steps in found.sub_policies] if chance else [[]]
+    return Policy(sub_policies, training=found.training)
 
 
 def describe(name, steps, seed, policy, least, flip):

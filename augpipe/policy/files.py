@@ -12,9 +12,10 @@ from augpipe.text import read_text
 
 SMALL_SIDE = 64
 BUILT_IN = {
-    "default": f"augpipe-small up to {SMALL_SIDE} px, else augpipe-photos",
+    "default": f"augpipe-small up to {SMALL_SIDE} px, else augpipe-gentle",
     "augpipe-small": "Found by augpipe's search on CIFAR-10",
-    "augpipe-photos": "Found by augpipe's search on ImageNet photos",
+    "augpipe-gentle": "Small changes of colour and sharpness, for a short fine-tune on any photos",
+    "augpipe-photos": "Found by augpipe's search on ImageNet photos, for a long training",
     "autoaugment-cifar10": "AutoAugment for CIFAR-10 (Cubuk et al. 2019)",
     "autoaugment-svhn": "AutoAugment for SVHN",
     "autoaugment-imagenet": "AutoAugment for ImageNet",
@@ -29,7 +30,7 @@ def find(policy: str | os.PathLike[str] | None, side: int) -> tuple[Any, str]:
     """The unchecked document of a built-in or a file, and its name. `side` settles what "default" means."""
     name = "none" if policy is None else policy.lower().replace("_", "-") if isinstance(policy, str) else ""
     if name == "default":
-        name = "augpipe-small" if side <= SMALL_SIDE else "augpipe-photos"
+        name = "augpipe-small" if side <= SMALL_SIDE else "augpipe-gentle"
     if name in published.BUILDERS:
         return published.BUILDERS[name](), name
     path = Path(str(policy)).expanduser()

@@ -37,6 +37,7 @@ def demo(folder: str | os.PathLike[str], device: str = "auto") -> Result:
             _scene(outline, rng).save(data := io.BytesIO(), "JPEG", quality=92, comment=MARK)
             claim(root / "images" / name / f"{number:02d}.jpg").write_bytes(data.getvalue())
     options: JobKeywords = {"copies": 8, "pairing": 0.25, "size": 128, "crop": "center", "device": device}
+    options["policy"] = "augpipe-photos"  # the default is too gentle to show much
     result = materialize(root / "images", root / "shards", **options | {"world_size": 1})
     preview(root / "images", sheet, rows=4, columns=6, **options)
     return result

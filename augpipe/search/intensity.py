@@ -1,7 +1,8 @@
 """How often the kept ops fire, and how large the closing Cutout is.
 
-Candidates are scored with every op firing, which tells them apart soonest. Training wants less where the classes
-are easy and hang on small details, so the intensity is limited to a multiple of the loss on untouched images.
+Candidates are scored with every op firing, which tells them apart soonest. Training on small images wants less
+where the classes are easy and hang on small details, so there the intensity is limited to a multiple of the loss on
+untouched images.
 
 A model that never saw a grey patch scores Cutout badly, yet training gains much from it. So it does not compete:
 it ends every sub-policy.
@@ -51,7 +52,8 @@ def choose_intensity(
 ) -> Intensity:
     """For a long training.
 
-    Photos get the least, and no Cutout: their random crop hides parts too, and the probe does not see that.
+    On photos every op fires, which fine-tunes better than the least chance does. They get no Cutout: their random crop
+    hides parts too, and the probe does not see that.
     """
 
     def loss(sub_policies: Sequence[SubPolicy]) -> float:
@@ -67,7 +69,7 @@ def choose_intensity(
         sizes = np.linspace(_SMALLEST_CUTOUT, 1, 3) * span[1]
         largest = _most_within(_CUTOUT_LOSS * clean, sizes.tolist(), lambda size: loss([(Step("Cutout", 1, size),)]))
     if options.probability or not small:
-        return intensity(options.probability or _LEAST_PROBABILITY)
+        return intensity(options.probability or 1.0)
     return intensity(
         _most_within(_POLICY_LOSS * clean, [_LEAST_PROBABILITY, 1], lambda p: loss(intensity(p).applied_to(kept)))
     )

@@ -105,7 +105,7 @@ def test_the_samplepairing_op_needs_a_batch():
 
 
 def test_the_default_policy_follows_the_images_size():
-    for side, name in (64, "augpipe-small"), (65, "augpipe-photos"):
+    for side, name in (64, "augpipe-small"), (65, "augpipe-gentle"):
         batch = np.stack([picture(0, side, side)] * 8)
         assert np.array_equal(Transform("default", 0)(batch), Transform(name, 0)(batch))
 

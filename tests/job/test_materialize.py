@@ -104,7 +104,7 @@ def test_defaults_follow_the_data(photos, tmp_path):
         stored = json.loads((tmp_path / out / "manifest.json").read_text())["options"]
         return [stored[name] for name in ("size", "crop", "format", "policy")]
 
-    assert options(photos, "mixed") == [[224, 224], "random", "jpg", "augpipe-photos"]
+    assert options(photos, "mixed") == [[224, 224], "random", "jpg", "augpipe-gentle"]
     assert options(numbered_arrays(tmp_path / "a.npz", 9), "small") == [[8, 8], "none", "png", "augpipe-small"]
 
 

@@ -115,7 +115,7 @@ def test_runs_that_overlap_do_not_corrupt_the_output(photos, unbroken, tmp_path)
 
 def test_changed_options_are_refused_with_both_values(photos, unbroken):
     before = fingerprint(unbroken)
-    with pytest.raises(AugpipeError, match=r"(?s)policy: was augpipe-photos.*is randaugment.*seed: was 0, is 7"):
+    with pytest.raises(AugpipeError, match=r"(?s)policy: was augpipe-gentle.*is randaugment.*seed: was 0, is 7"):
         augpipe.materialize(photos, unbroken, **OPTIONS, seed=7, policy="randaugment")
     assert fingerprint(unbroken) == before
 

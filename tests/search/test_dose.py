@@ -10,7 +10,7 @@ from search.made_up_sets import mean_colour, tints
 
 import augpipe
 from augpipe import Policy
-from augpipe.policy import Step
+from augpipe.policy import OPS, Step
 
 pytest.importorskip("torch")
 
@@ -37,10 +37,22 @@ def test_by_default_photos_get_no_policy_but_a_crop_and_flips_and_the_report_say
     assert first_heading.startswith("For 16 epochs, use no policy, random crops") and "--epochs" in first_heading
 
 
-@pytest.mark.parametrize(("epochs", "expected"), [(24, 0), (48, 0.6), (96, 1.2), (1000, 1.2)])
+@pytest.mark.parametrize(("epochs", "expected"), [(24, 0), (48, 1), (96, 2), (1000, 2)])
 def test_the_dose_grows_with_the_length(tinted_photos, epochs, expected):
     policy = augpipe.search_policy(tinted_photos, epochs=epochs, candidates=20, **QUICK)
     assert ops_an_image(policy) == pytest.approx(expected) and policy.training.epochs == epochs
+
+
+def test_the_length_changes_only_how_often_the_ops_fire(tinted_photos):
+    short, long = (augpipe.search_policy(tinted_photos, epochs=n, candidates=20, **QUICK) for n in (48, 200))
+    assert short.sub_policies == tuple(tuple(step._replace(p=0.5) for step in steps) for steps in long.sub_policies)
+
+
+def test_gamma_brightens_as_often_as_it_darkens():
+    from augpipe.search.sweeps import Point, Sweep
+
+    sweep, rng = Sweep(OPS["Gamma"], [Point(0.25, 0, True), Point(4, 0, True)]), np.random.default_rng(0)
+    assert np.mean([sweep.draw(rng).value < 1 for _ in range(1000)]) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_given_chance_stands_and_options_without_effect_are_named(tinted_photos, caplog):
