@@ -12,10 +12,10 @@ import numpy as np
 
 from augpipe import __version__
 from augpipe.codecs.encoding import Encoding, default_encoder
+from augpipe.codecs.jpeg import vector_decode
 from augpipe.concurrency import ThreadPool
 from augpipe.cores import cores
 from augpipe.dali.decoder import Decoder
-from augpipe.gpu.decoder_in_use import decoder_in_use
 from augpipe.gpu.made_up import encoded, indexed, made_up_photo
 from augpipe.gpu.startup_check import check_device
 from augpipe.kernels.backend import Backend
@@ -60,7 +60,8 @@ def diagnose(device: str = "auto") -> Diagnosis:
         gpus = list(map(_examine_gpu, names))
     except GpuError as error:
         gpus = [Device("GPU", str(error))]
-    cpu = Device(CPU.description, None, f"{cores()} cores, {platform.machine()}", decoder_in_use(CPU), _rates(CPU))
+    decoder = "augpipe's own, with AVX2" if vector_decode.applies() else "libjpeg-turbo"
+    cpu = Device(CPU.description, None, f"{cores()} cores, {platform.machine()}", decoder, _rates(CPU))
     return Diagnosis(_versions(), cpu, gpus)
 
 

@@ -24,7 +24,11 @@ def run(*args, status=0):
 
 def test_without_a_gpu_it_reports_the_cpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert re.search(r"nvidia-dali.*libjpeg-turbo.*decode [\d,]+.*No NVIDIA GPU is visible", run(), re.DOTALL)
+    assert re.search(
+        r"nvidia-dali.*JPEG decoder  (augpipe.s own|libjpeg-turbo).*decode [\d,]+.*No NVIDIA GPU is visible",
+        run(),
+        re.DOTALL,
+    )
     assert "FAILED. No NVIDIA GPU" in run("--device", "gpu", status=1)
     run("--device", "tpu", status=2)
 
