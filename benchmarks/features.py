@@ -160,7 +160,7 @@ def evaluating(args):
             augpipe.evaluate, folder / "train", folder / "test", "trivialaugment", size=plain.SIDE, seeds=1
         )
         evaluate(steps=2, device="cpu")
-        for steps in 10, 60:
+        for steps in 20, 80:
             systems = {
                 OURS: partial(seconds, evaluate, steps=steps, device="cpu"),
                 "a plain torch loop": partial(seconds, by_hand, steps),

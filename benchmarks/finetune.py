@@ -22,7 +22,7 @@ from finetune_trainer import BATCH, SIDE, fine_tune, judge, read
 
 import augpipe
 from augpipe.policy import Policy, Step
-from augpipe.search.dose import dose
+from augpipe.search.dose import DoseRule
 from augpipe.search.outcomes import compare
 
 SETS = ("flowers", "trash", "hands", "steel")
@@ -61,7 +61,8 @@ def searched(args, name, steps):
             return None
         with unpacked(args.data, name) as folder:
             augpipe.search_policy(folder / "train", epochs=100).save(path)
-    found, chance = Policy.load(path), dose(round(steps * BATCH / len(images(args.data, name)[0])))
+    found, count = Policy.load(path), len(images(args.data, name)[0])
+    chance = DoseRule.of(count, small=False).dose(round(steps * BATCH / count))
     sub_policies = [[step._replace(p=chance) for step in steps] for steps in found.sub_policies] if chance else [[]]
     return Policy(sub_policies, training=found.training)
 

@@ -1,6 +1,7 @@
 """What the benchmarks share: arguments, workloads, results."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import augpipe
 from augpipe.cores import cores
 from augpipe.gpu import choose_backend
 
@@ -57,6 +59,7 @@ def main(description, *suites, extra=lambda parser: None):
     args = parser.parse_args()
     if not args.data:
         parser.error("name the folder of datasets")
+    compileall.compile_dir(Path(augpipe.__file__).parent, quiet=2)  # as pip does; a checkout may have no bytecode
     backend = choose_backend(args.device)
     args.device, args.scale = backend.name, max(1, cores() // 2) * (4 if backend.name == "gpu" else 1)
     model = next(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from augpipe.options import SearchOptions
 from augpipe.policy import Policy
-from augpipe.search.dose import FREE_OF_POLICY, FULL_DOSE, dose
+from augpipe.search.dose import DoseRule
 from augpipe.search.guard import Guard
 from augpipe.search.probe import Score
 from augpipe.search.sweeps import Sweep
@@ -19,7 +19,7 @@ class Recommendation(NamedTuple):
     reasons: list[str]
 
 
-def recommend(policy: Policy, sweeps: list[Sweep], options: SearchOptions) -> Recommendation:
+def recommend(policy: Policy, sweeps: list[Sweep], rule: DoseRule, options: SearchOptions) -> Recommendation:
     if options.method == "paper":
         reason = "The paper's method takes the lowest held-out loss. It knows nothing of your training's length."
         return Recommendation("Check this policy with `augpipe evaluate` before you use it.", [reason])
@@ -36,15 +36,16 @@ def recommend(policy: Policy, sweeps: list[Sweep], options: SearchOptions) -> Re
         reasons.append("No other op that was searched both changes these images and keeps their classes.")
     elif options.probability or options.cutout:
         reasons.append("The options set how often its ops fire.")
-    elif epochs and not dose(epochs):
+    elif epochs and not rule.dose(epochs):
         reasons.append(
             f"In {epochs} epochs a model is still learning the plain images, and a policy slows that more than it "
-            f"helps. It starts to pay after about {FREE_OF_POLICY}. For a longer training, search with --epochs."
+            f"helps. With this many images it starts to pay after about {rule.start}. "
+            "For a longer training, search with --epochs."
         )
     elif epochs:
         reasons.append(
             f"In {epochs} epochs a model starts to memorise its images, so a policy should pay. This is "
-            f"{dose(epochs):.0%} of the full dose, which suits {FULL_DOSE} epochs or more."
+            f"{rule.dose(epochs):.0%} of the full dose, which suits {rule.full} epochs or more."
         )
     else:
         reasons.append("Small images are taken to train a model from scratch. For a short training, give --epochs.")

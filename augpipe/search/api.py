@@ -79,7 +79,7 @@ def search_policy(
         about["model"]["fitted"] = fitted
         about["settings"] |= found.chosen_settings
         about["scores"] = {name: _without_name(score) for name, score in zip(("none", "random", "policy"), scores)}
-        about["recommendation"] = advice.recommend(policy, look.sweeps, settings)._asdict()
+        about["recommendation"] = advice.recommend(policy, look.sweeps, bench.dose_rule, settings)._asdict()
         about["warnings"] = advice.warnings(look.guard, *scores)
         for warning in about["warnings"]:
             log.warning("%s", warning)

@@ -11,7 +11,7 @@ from augpipe.options.search import USUAL_EPOCHS
 from augpipe.policy import Op, Policy, Step, Training
 from augpipe.progress import log, progress
 from augpipe.search import matched
-from augpipe.search.dose import PHOTO_CROP, dose
+from augpipe.search.dose import PHOTO_CROP
 from augpipe.search.guard import Guard, SwapFinder
 from augpipe.search.intensity import Intensity, choose_intensity
 from augpipe.search.matched import Candidates
@@ -60,8 +60,9 @@ def by_matching(look: FirstLook, options: SearchOptions) -> Found:
         training = Training(options.epochs, None, flip)
     else:
         training = Training(options.epochs or USUAL_EPOCHS, PHOTO_CROP, flip)
+    dose = bench.dose_rule.dose(training.epochs)
     usable = [sweep for sweep in sweeps if sweep.safe_range and sweep.op.name != "HorizontalFlip"]
-    if not (usable and (dose(training.epochs) or options.probability or options.cutout)):
+    if not (usable and (dose or options.probability or options.cutout)):
         if unused := sorted(options.model_fields_set & {"candidates", "keep", "length"}):
             log.warning("No policy is best here, so nothing is drawn with --%s.", ", --".join(unused))
         nothing = Candidates([], np.zeros(0), np.zeros(0), np.zeros(0, bool))
@@ -72,7 +73,7 @@ def by_matching(look: FirstLook, options: SearchOptions) -> Found:
     with progress("Scoring", matched.passes_needed(len(pool), options.keep, images), "images") as advance:
         candidates = matched.select(probe, guard, pool, options.keep, images, not bench.small, advance)
     full = choose_intensity(probe, clean.loss, candidates.survivors, sweeps, options, bench.small)
-    intensity = full.at_dose(dose(training.epochs), options)
+    intensity = full.at_dose(dose, options)
     pool = intensity.applied_to(pool)
     return Found(candidates._replace(sub_policies=pool), Policy(tuple(pool)), training, intensity._asdict())
 

@@ -14,6 +14,7 @@ from augpipe.progress import log
 from augpipe.render.recipe import USUAL_SIZE
 from augpipe.render.survey import survey
 from augpipe.search.data import LabelledImages, load_images, searchable, split
+from augpipe.search.dose import DoseRule
 from augpipe.search.fitting import fit
 from augpipe.search.models import Network, load_network
 from augpipe.search.probe import Probe
@@ -44,6 +45,7 @@ class Workbench:
     options: ModelOptions
     described: dict[str, object]
     small: bool  # the source's own images, not those scaled for the model
+    dose_rule: DoseRule
 
     @classmethod
     def load(cls, source: Source, options: ModelOptions, backend: Backend) -> "Workbench":
@@ -64,7 +66,8 @@ class Workbench:
             "classes": len(data.classes),
             "size": list(size),
         }
-        return cls(data, network, options, described, native is not None and max(native) <= SMALL_SIDE)
+        small = native is not None and max(native) <= SMALL_SIDE
+        return cls(data, network, options, described, small, DoseRule.of(len(index), small))
 
     def on(self, backend: Backend) -> "Workbench":
         pixels = backend.xp.asarray(self.data.backend.to_host(self.data.pixels))

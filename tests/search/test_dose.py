@@ -43,6 +43,16 @@ def test_the_dose_grows_with_the_length(tinted_photos, epochs, expected):
     assert ops_an_image(policy) == pytest.approx(expected) and policy.training.epochs == epochs
 
 
+@pytest.mark.parametrize(
+    ("images", "small", "doses"), [(60, False, [0, 0.71, 1]), (300, False, [0, 0, 0.5]), (50_000, True, [0, 0.71, 1])]
+)
+def test_more_photos_need_a_longer_training_before_a_policy(images, small, doses):
+    from augpipe.search.dose import DoseRule
+
+    rule = DoseRule.of(images, small)
+    assert [rule.dose(epochs) for epochs in (24, 64, 128, None)] == [*doses, 1]
+
+
 def test_the_length_changes_only_how_often_the_ops_fire(tinted_photos):
     short, long = (augpipe.search_policy(tinted_photos, epochs=n, candidates=20, **QUICK) for n in (48, 200))
     assert short.sub_policies == tuple(tuple(step._replace(p=0.5) for step in steps) for steps in long.sub_policies)
