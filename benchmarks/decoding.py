@@ -40,7 +40,7 @@ def together(decoders, files):
 def decoding(args):
     photos = Blobs.of([path.read_bytes() for path in sorted(args.data.glob("photos/*/*"))])
     verdicts = triage(photos)
-    chosen = np.flatnonzero(np.diff(verdicts.firsts))  # the JPEGs that DALI would get
+    chosen = np.flatnonzero(verdicts.ordinary_jpegs())
     crops = draw_crops("random", False, key(0, chosen), verdicts.routes[chosen, 1:], (224, 224))
     regions = np.hstack([crops[:, [TOP, LEFT]], crops[:, [TOP, LEFT]] + crops[:, [HEIGHT, WIDTH]]])
     forms = {

@@ -29,7 +29,7 @@ class Backend:
     device_id: int | None = None
     xp: Any = np
     streams = 1  # how many threads feed the device at once and share one pool of helpers
-    decodes_whole_files = False  # so that a JPEG has to be cut down to its crops first
+    decodes_whole_files = False  # whether its decoder takes no region, so that JPEGs are cut to their crops first
 
     def empty(self, *shape: int) -> Array:
         """Bytes on the device, for a batch's pixels."""

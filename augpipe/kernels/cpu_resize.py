@@ -1,7 +1,8 @@
 """Pillow's antialiased bilinear resize on the CPU.
 
 It filters down and then across, a band of 16 output rows at a time. In between the band is transposed, so that across
-too each instruction works on 16 neighbours in memory.
+too each instruction works on 16 neighbours in memory. Only its latest columns are kept, in a ring that stays in the
+first-level cache.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ def resize(box: Array, pitch: int, box_h: int, box_w: int, view: Array, h: int, 
     tops, down = _weights(box_h, h)
     lefts, across = _weights(box_w, w)
     taps_down, taps_across, padded_w = down.shape[1], across.shape[1], -(-w // _BAND) * _BAND
-    ring = 1 << 64 - leading_zeros(u64(taps_across + STRIP // 2))  # pixels; a multiple of STRIP
+    ring = 1 << 64 - leading_zeros(u64(taps_across + STRIP // 2))  # in pixels: the taps and one strip fit
     strip, columns, pixels = _aligned(_BAND * STRIP), _aligned(3 * ring * _BAND), _aligned(padded_w * _BAND).view(i32)
     band = np.empty(_BAND * padded_w * 3, np.uint8)
     for top in range(0, h, _BAND):
@@ -39,7 +40,7 @@ def resize(box: Array, pitch: int, box_h: int, box_w: int, view: Array, h: int, 
             while x < w and 3 * (lefts[u64(x)] + taps_across) <= start + STRIP:
                 place = w - 1 - x if flip else x
                 _filter_across(columns, ring, lefts[u64(x)], across, x * taps_across, taps_across, pixels, place)
-                prefetch(view, 3 * (top * w + x * rows))
+                prefetch(view, 3 * (top * w + x * rows))  # the band's place in the output, which is in no cache
                 x += 1
         for x in range(0, w, _BAND):
             _transpose_pixels(pixels, x, band, padded_w * 3)

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import accumulate, chain
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from augpipe.blobs import Blobs
+from augpipe.blobs import Blobs, offsets
 from augpipe.codecs import host_decode
 from augpipe.codecs.large import on_shared_thread
 from augpipe.codecs.opening import BadImageError
@@ -50,7 +50,7 @@ class Pictures(NamedTuple):
     @staticmethod
     def join(parts: Sequence["Pictures"]) -> "Pictures":
         checked, shapes, jpegs, *mappings = zip(*parts)
-        firsts = list(accumulate(map(len, jpegs), initial=0))
+        firsts = offsets(np.array([len(part) for part in jpegs])).tolist()
         joined = (
             {first + at: item for first, part in zip(firsts, kind) for at, item in part.items()} for kind in mappings
         )
