@@ -3,13 +3,18 @@
 By carry-less multiplication on x86-64 processors that have it, and by tables on all others.
 """
 
+from functools import reduce
+from operator import xor
+
 import numpy as np
 
 from augpipe.blobs import Blobs
-from augpipe.kernels.portable import Array, compiled, inlined, u32, u64
-from augpipe.kernels.simd import can_fold, fold, load_pair, load_word, pair_words
+from augpipe.kernels.portable import Array, compiled, i64, u32
+from augpipe.kernels.simd import has_carryless_product
+from augpipe.kernels.vectors import Memory, Vector, repeat, vectorised
 
 _POLYNOMIAL = 0xEDB88320
+_STRIDE = 128  # bytes that are folded at once
 
 
 def _tables() -> np.ndarray:
@@ -31,44 +36,49 @@ def _factors(distance: int) -> list[int]:
 
 
 _TABLES = _tables()
-_FACTORS = np.array([*_factors(64), *_factors(16)], np.uint64)
 
 
 @compiled
 def crc32(data: Array, start: int, stop: int) -> int:
-    crc = u64(0xFFFFFFFF)
-    if can_fold() and start + 64 <= stop:
-        crc, start = _by_folding(data, start, stop, crc)
+    crc, strides = 0xFFFFFFFF, (stop - start) // _STRIDE
+    if has_carryless_product() and strides > 0:
+        crc, start = _by_folding(data, start, strides, _TABLES), start + strides * _STRIDE
     while start + 16 <= stop:
-        crc, start = _of_words(load_word(data, start) ^ crc, load_word(data, start + 8)), start + 16
+        crc, start = _by_tables(data, start, crc, _TABLES), start + 16
     for at in range(start, stop):
-        crc = (crc >> u64(8)) ^ u64(_TABLES[0, (crc ^ u64(data[at])) & u64(255)])
-    return u32(crc ^ u64(0xFFFFFFFF))
+        crc = crc >> 8 ^ _TABLES[0, (crc ^ data[at]) & 255]
+    return u32(crc ^ 0xFFFFFFFF)
 
 
-@inlined
-def _of_words(first: int, second: int) -> int:
-    crc = u64(0)
-    for k in range(8):
-        crc ^= u64(_TABLES[7 - k, (second >> u64(8 * k)) & u64(255)])
-    for k in range(7, -1, -1):
-        crc ^= u64(_TABLES[15 - k, (first >> u64(8 * k)) & u64(255)])
-    return crc
+@vectorised
+def _by_tables(data: Memory, start: Vector, crc: Vector, tables: Memory) -> Vector:
+    """Takes the CRC on by 16 bytes."""
+    return _of_words(data.load(start, 8).view(i64) ^ crc, data.load(start + 8, 8).view(i64), tables)
 
 
-@inlined
-def _by_folding(data: Array, start: int, stop: int, crc: int) -> tuple[int, int]:
-    """Shrinks the data, 64 bytes at a time, to 16 with the same CRC. Returns that, and where the rest starts."""
-    zero = u64(0)
-    far, near = load_pair(_FACTORS, 0, zero), load_pair(_FACTORS, 2, zero)
-    a, b = load_pair(data, start, crc), load_pair(data, start + 16, zero)
-    c, d = load_pair(data, start + 32, zero), load_pair(data, start + 48, zero)
-    end = stop - (stop - start) % 64
-    for at in range(start + 64, end, 64):
-        a, b = fold(a, far, load_pair(data, at, zero)), fold(b, far, load_pair(data, at + 16, zero))
-        c, d = fold(c, far, load_pair(data, at + 32, zero)), fold(d, far, load_pair(data, at + 48, zero))
-    first, second = pair_words(fold(fold(fold(a, near, b), near, c), near, d))
-    return _of_words(first, second), end
+@vectorised
+def _by_folding(data: Memory, start: Vector, strides: Vector, tables: Memory) -> Vector:
+    """Shrinks the data to 16 bytes with the same CRC, and returns that."""
+
+    def stride(number: Vector | int) -> Vector:
+        return data.load(start + number * _STRIDE, _STRIDE).view(i64)
+
+    first = stride(0) ^ [0xFFFFFFFF, *[0] * (_STRIDE // 8 - 1)]
+    (words,) = repeat(strides - 1, [first], lambda n, words: [_fold(words, stride(n + 1))])
+    while (half := len(words) // 2) > 1:
+        words = _fold(words.pick(range(half)), words.pick(range(half, 2 * half)))
+    return _of_words(words.pick([0]), words.pick([1]), tables)
+
+
+def _of_words(first: Vector, second: Vector, tables: Memory) -> Vector:
+    last_to_first = [word >> 8 * k & 255 for word in (second, first) for k in range(7, -1, -1)]
+    return reduce(xor, (tables.load(byte + 256 * k) for k, byte in enumerate(last_to_first))).to(i64)
+
+
+def _fold(words: Vector, following: Vector) -> Vector:
+    """Words with the same CRC as these two runs of them, one after the other."""
+    factors = words.filled(0, i64, len(words)) | _factors(8 * len(words)) * (len(words) // 2)
+    return words.carryless(factors, 0) ^ words.carryless(factors, 1) ^ following
 
 
 @compiled

@@ -7,27 +7,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
 RUN = 64  # bytes that `find_ff` looks at
 
 _RUN = ir.VectorType(ir.IntType(8), RUN)
-_PAIR = ir.VectorType(ir.IntType(64), 2)
-
-
-class _PairType(types.Type):
-    """Two 64-bit words in one register."""
-
-
-@register_model(_PairType)
-class _PairModel(models.PrimitiveModel):
-    """How LLVM holds a `_PairType`."""
-
-    def __init__(self, manager: Any, pair_type: Any) -> None:
-        super().__init__(manager, pair_type, _PAIR)
-
-
-_pair = _PairType("pair")
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
@@ -158,41 +142,6 @@ def cpu_has(feature: str) -> bool:
 
 
 @intrinsic
-def can_fold(typing: Any) -> Any:
-    """Whether the processor that is compiled for has what `fold` needs."""
+def has_carryless_product(typing: Any) -> Any:
+    """Whether the processor that is compiled for can run `Vector.carryless`."""
     return types.boolean(), lambda context, builder, *_: ir.IntType(1)(cpu_has("pclmul"))
-
-
-@intrinsic
-def load_pair(typing: Any, array: Any, at: Any, first: Any) -> Any:
-    """Two words at `array[at]` in one register, with `first` XORed into the first."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pair = builder.load(_pointer(context, builder, signature, args, _PAIR), align=1)
-        return builder.xor(pair, builder.insert_element(ir.Constant(_PAIR, None), args[2], ir.IntType(32)(0)))
-
-    return _pair(array, types.intp, types.uint64), generate
-
-
-@intrinsic
-def pair_words(typing: Any, pair: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = [builder.extract_element(args[0], ir.IntType(32)(n)) for n in range(2)]
-        return context.make_tuple(builder, signature.return_type, words)
-
-    return types.UniTuple(types.uint64, 2)(_pair), generate
-
-
-@intrinsic
-def fold(typing: Any, pair: Any, factors: Any, other: Any) -> Any:
-    """The carry-less product of each word of `pair` with its factor, XORed together and with `other`."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if not cpu_has("pclmul"):
-            return args[2]  # never run, but it has to compile
-        kind = ir.FunctionType(_PAIR, [_PAIR, _PAIR, ir.IntType(8)])
-        multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.pclmulqdq")
-        low, high = (builder.call(multiply, [*args[:2], ir.IntType(8)(words)]) for words in (0x00, 0x11))
-        return builder.xor(builder.xor(low, args[2]), high)
-
-    return _pair(_pair, _pair, _pair), generate

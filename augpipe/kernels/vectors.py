@@ -7,7 +7,6 @@ processor has. Nothing checks bounds.
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -37,13 +36,7 @@ def _x86(avx2: str, avx512: str, result: DTypeLike) -> Callable[["Vector", Any],
 
     def apply(self: "Vector", other: Any) -> "Vector":
         name, width = (f"avx512.{avx512}.512", 64) if cpu_has("avx512bw") else (f"avx2.{avx2}", 32)
-        returns, parts = ir.VectorType(_element(np.dtype(result)), width // np.dtype(result).itemsize), []
-        for part in np.arange(len(self)).reshape(64 // width, -1):
-            operands = [vector.pick(part).value for vector in (self, self._with(self._matched(other)))]
-            kind = ir.FunctionType(returns, [operand.type for operand in operands])
-            instruction = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.x86.{name}")
-            parts.append(self._with(self.builder.call(instruction, operands), result))
-        return reduce(Vector.join, parts)
+        return self._in_parts(other, name, width // self.dtype.itemsize, result)
 
     return apply
 
@@ -104,6 +97,14 @@ class Vector:
         low, high = np.arange(2 * len(self)).reshape(2, -1, 2, 4).transpose(2, 1, 3, 0).reshape(2, -1)
         return self.pick(low, other), self.pick(high, other)
 
+    def carryless(self, other: "Vector", word: int) -> "Vector":
+        """For each two words, the carry-less product of the first (0) or the second (1) with `other`'s."""
+        if not cpu_has("pclmul"):
+            return self  # never run, but it has to compile
+        wide = len(self) >= 8 and cpu_has("vpclmulqdq") and cpu_has("avx512f")
+        name, width = ("pclmulqdq.512", 8) if wide else ("pclmulqdq", 2)
+        return self._in_parts(other, name, width, self.dtype, ir.IntType(8)(0x11 * word))
+
     def nonzero(self) -> tuple["Vector", "Vector"]:
         """The elements that are not zero, moved to the front; and how many there are."""
         builder, kind = self.builder, self.value.type
@@ -117,6 +118,18 @@ class Vector:
         """Zero where `other` is."""
         zeros = self._matched(0)
         return self._with(self.builder.select(self.builder.icmp_signed("!=", other.value, zeros), self.value, zeros))
+
+    def _in_parts(self, other: Any, name: str, width: int, result: DTypeLike, *constants: Any) -> "Vector":
+        """An x86 instruction that takes `width` elements at a time."""
+        count, parts = width * self.dtype.itemsize // np.dtype(result).itemsize, []
+        for part in np.arange(len(self)).reshape(-1, width):
+            operands = [*(vector.pick(part).value for vector in (self, self._with(self._matched(other)))), *constants]
+            kind = ir.FunctionType(ir.VectorType(_element(np.dtype(result)), count), [each.type for each in operands])
+            instruction = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.x86.{name}")
+            parts.append(self._with(self.builder.call(instruction, operands), result))
+        while len(parts) > 1:
+            parts = list(map(Vector.join, parts[::2], parts[1::2]))
+        return parts[0]
 
     def _with(self, value: Any, dtype: DTypeLike | None = None) -> "Vector":
         return Vector(self.builder, value, self.dtype if dtype is None else dtype)

@@ -10,7 +10,7 @@ a coefficient is stored, so the end of a block needs no branch.
 
 from augpipe.codecs.jpeg.bits import last_number, peek
 from augpipe.codecs.jpeg.header import FIRST_AC_SLOT, SLOTS, plane_of
-from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, fill, list_codes
+from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, bias, fill, list_codes
 from augpipe.codecs.jpeg.tables import NATURAL_ORDER
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 from augpipe.kernels.simd import rarely, trailing_zeros
@@ -31,7 +31,7 @@ COEFFICIENTS = _STEP_OF + (SLOTS << _PEEK)  # a run for each cursor
 _RARE_CODES = COEFFICIENTS + CURSORS * RUN_SIZE  # for each slot and 16 bits: a code's length * 256 + its symbol
 MEMORY_SIZE = _RARE_CODES + (SLOTS << 16)
 
-# A step is a code with the sign of its number. The code and the number, read as one, less the bias are the coefficient.
+# A step is a code with the sign of its number.
 _LENGTH, _UNUSED_BITS, _BIAS, _ADVANCE, _TO_END, _FIELDS = range(6)
 STEPS_SIZE = _FIELDS * (1 + SLOTS * 2 * 256)
 
@@ -83,7 +83,7 @@ def _add_steps(codes: Array, slot: int, memory: Array, steps: Array, step: int) 
             spare = _PEEK - length - signed
             fill(memory, _STEP_OF + (slot << _PEEK) + ((code << signed | positive) << spare), 1 << spare, step)
             steps[step + _LENGTH], steps[step + _UNUSED_BITS] = length + size, 64 - length - size
-            steps[step + _BIAS] = (code << size) + (0 if positive else (1 << size) - 1)
+            steps[step + _BIAS] = bias(code, size, positive)
             steps[step + _ADVANCE], steps[step + _TO_END], step = advance, to_end, step + _FIELDS
     return step
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from augpipe.codecs.jpeg.bits import last_number, peek
+from augpipe.codecs.jpeg.bits import peek
 from augpipe.codecs.jpeg.header import interval_blocks, table_size
-from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, fill_lookup, list_codes
+from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, bias, fill, list_codes
 from augpipe.kernels.portable import Array, compiled, i64, inlined, u64
 from augpipe.kernels.simd import leading_zeros
 
@@ -26,29 +26,42 @@ def read_dc(file: Array, header: Array, plain: Array, ends: Array) -> Array:
     for plane in range(unit - lumas + 1):
         place, count = (lumas + plane - 1, 1) if plane else (0, lumas)  # the plane's blocks in a unit
         codes = list_codes(file[header.tables[header.slots[place, 0]] :])
-        longest = codes[-1, LENGTH]
-        lookup = np.empty(1 << longest, np.uint16)
-        fill_lookup(codes, longest, lookup)
+        lookup, width = _signed_lookup(codes)
         for first in range(place, len(ends), interval):
             stop = min(first - place + interval, len(ends))
-            level = dc[first] = _add_difference(0, plain, block_start(header, ends, first), lookup, longest)
+            level = dc[first] = _add_difference(0, plain, block_start(header, ends, first), lookup, width)
             if count == 1:  # the usual case, and much quicker as one loop
                 for block in range(first + unit, stop, unit):
-                    level = dc[u64(block)] = _add_difference(level, plain, ends[u64(block - 1)], lookup, longest)
+                    level = dc[u64(block)] = _add_difference(level, plain, ends[u64(block - 1)], lookup, width)
                 continue
             for start in range(first, stop, unit):
                 for block in range(start + (start == first), start + count):
-                    level = dc[u64(block)] = _add_difference(level, plain, ends[u64(block - 1)], lookup, longest)
+                    level = dc[u64(block)] = _add_difference(level, plain, ends[u64(block - 1)], lookup, width)
     return dc
 
 
+@compiled
+def _signed_lookup(codes: Array) -> tuple[Array, int]:
+    """For a code and the sign of its number: the length of both, less 256 times their `bias`.
+
+    Returns the table, and the number of bits that index it.
+    """
+    width = codes[-1, LENGTH] + 1
+    lookup = np.empty(1 << width, np.int64)
+    for size, length, code in codes:
+        spare = width - length - 1
+        for positive in range(2):
+            entry = length + size - 256 * bias(code, size, positive)
+            fill(lookup, (2 * code + positive) << spare, 1 << spare, entry)
+    return lookup, width
+
+
 @inlined
-def _add_difference(before: int, plain: Array, bit: int, lookup: Array, longest: int) -> int:
+def _add_difference(before: int, plain: Array, bit: int, lookup: Array, width: int) -> int:
     """From one entry of `read_dc` to the next of its plane, whose code is at `bit`."""
     bits = peek(plain, bit)
-    entry = i64(lookup[bits >> u64(64 - longest)])
-    length = (entry >> 8) + (entry & 15)
-    return ((before >> 8) + last_number(bits, length, entry & 15)) << 8 | length
+    entry = lookup[bits >> u64(64 - width & 63)]
+    return (before & ~255) + (entry + (i64(bits >> u64(-entry & 63)) << 8))
 
 
 @compiled

@@ -31,6 +31,12 @@ def fill_lookup(codes: Array, bits: int, lookup: Array) -> None:
 
 
 @inlined
+def bias(code: int, size: int, positive: int) -> int:
+    """A code and the `size` bits after it, read as one, exceed the signed number in those bits by this much."""
+    return (code << size) + (0 if positive else (1 << size) - 1)
+
+
+@inlined
 def fill(table: Array, start: int, count: int, entry: int) -> None:
     for n in range(count):
         table[u64(start + n)] = entry
