@@ -22,7 +22,7 @@ from augpipe.sources import Reject
 _BYTES_IN_FLIGHT = 4 << 30  # of one worker's batches: their files and outputs. The renderer bounds its decoding.
 _MOST_BATCH_BYTES = 256 << 20
 _WAITING_BATCHES = 2  # finished, or being written, while every thread has another
-_USUAL_PIXEL_BYTES = {"cpu": 24 << 20, "gpu": 512 << 20}  # of a batch's outputs
+_USUAL_PIXEL_BYTES = {"cpu": 48 << 20, "gpu": 512 << 20}  # of a batch's outputs
 _USUAL_SAMPLES = {"cpu": (72, 512), "gpu": (1024, 4096)}  # at most: of photos, and of small images
 _SMALL_BYTES = 64 * 64 * 3
 

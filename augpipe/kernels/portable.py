@@ -27,6 +27,7 @@ i16: Any = np.int16
 i32: Any = np.int32
 i64: Any = np.int64
 u8: Any = np.uint8
+u16: Any = np.uint16
 u32: Any = np.uint32
 u64: Any = np.uint64
 

@@ -78,6 +78,11 @@ class Vector:
             how = "trunc" if dtype.itemsize < self.dtype.itemsize else "zext" if self.dtype.kind == "u" else "sext"
         return self._with(getattr(self.builder, how)(self.value, ir.VectorType(_element(dtype), len(self))), dtype)
 
+    def high_product(self, other: Any) -> "Vector":
+        """The upper half of each product of two words."""
+        wide = f"{self.dtype.kind}4"
+        return (self.to(wide) * self._with(self._matched(other)).to(wide) >> 16).to(self.dtype)
+
     def view(self, dtype: DTypeLike) -> "Vector":
         """The same bits as another type."""
         count = len(self) * self.dtype.itemsize // np.dtype(dtype).itemsize
@@ -105,19 +110,14 @@ class Vector:
         name, width = ("pclmulqdq.512", 8) if wide else ("pclmulqdq", 2)
         return self._in_parts(other, name, width, self.dtype, ir.IntType(8)(0x11 * word))
 
-    def nonzero(self) -> tuple["Vector", "Vector"]:
-        """The elements that are not zero, moved to the front; and how many there are."""
+    def compressed(self, wanted: "Vector") -> tuple["Vector", "Vector"]:
+        """The elements where `wanted` is not zero, moved to the front; and how many there are."""
         builder, kind = self.builder, self.value.type
-        flags = builder.icmp_signed("!=", self.value, self._matched(0))
+        flags = builder.icmp_signed("!=", wanted.value, wanted._matched(0))
         name = f"llvm.experimental.vector.compress.v{len(self)}i{8 * self.dtype.itemsize}"
         compress = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, flags.type, kind]), name)
         count = builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(len(self))), ir.IntType(64)))
         return self._with(builder.call(compress, [self.value, flags, self.value])), _scalar(builder, count)
-
-    def where(self, other: "Vector") -> "Vector":
-        """Zero where `other` is."""
-        zeros = self._matched(0)
-        return self._with(self.builder.select(self.builder.icmp_signed("!=", other.value, zeros), self.value, zeros))
 
     def _in_parts(self, other: Any, name: str, width: int, result: DTypeLike, *constants: Any) -> "Vector":
         """An x86 instruction that takes `width` elements at a time."""
@@ -201,14 +201,15 @@ def repeat(times: Vector, state: Sequence[Vector], step: Callable[..., Sequence[
     return current()
 
 
-def specialised(number: Vector, usual: Iterable[int], body: Callable[[Vector], None]) -> None:
-    """`body(number)`, with a copy of its code for each usual number, in which loops of that length are unrolled."""
+def specialised(number: Vector, usual: Iterable[int], body: Callable[[Vector | int], None]) -> None:
+    """`body(number)`, with a copy of its code for each usual number, which gets that as a plain `int`."""
     builder, value = number.builder, number.builder.extract_element(number.value, ir.IntType(32)(0))
     other, end = builder.append_basic_block(), builder.append_basic_block()
-    switch, cases = builder.switch(value, other), [(other, number)]
+    switch = builder.switch(value, other)
+    cases: list[tuple[Any, Vector | int]] = [(other, number)]
     for constant in usual:
         switch.add_case(constant, block := builder.append_basic_block())
-        cases.append((block, number.filled(constant, number.dtype, 1)))
+        cases.append((block, constant))
     for block, known in cases:
         builder.position_at_end(block)
         body(known)

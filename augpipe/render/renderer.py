@@ -21,7 +21,7 @@ from augpipe.sources import Index
 T = TypeVar("T")
 
 # Copies are finished a few at a time: within the CPU's cache, or enough to fill a GPU.
-_GROUP_BYTES = {"cpu": 2 << 20, "gpu": 256 << 20}
+_GROUP_BYTES = {"cpu": 8 << 20, "gpu": 256 << 20}
 _GROUP_BUFFERS = 6  # the steps, pairing and an encoder each hold the group's pixels once or twice
 _MOST_HALVINGS = 10
 

@@ -5,51 +5,63 @@ from collections.abc import Sequence
 import numpy as np
 
 from augpipe.codecs.jpeg.tables import NATURAL_ORDER
-from augpipe.kernels.portable import f32, i16, i32
+from augpipe.kernels.portable import i16, i32, u8, u16
 from augpipe.kernels.vectors import Memory, Vector, transposed, vectorised
 
 _SCALES = np.append(1, np.cos(np.arange(1, 8) * np.pi / 16) * np.sqrt(2))  # that the fast DCT leaves on each axis
 
 
 def quantisers(steps: np.ndarray) -> np.ndarray:
-    """For luma and then chroma: what to add to each coefficient's magnitude, and what to multiply that by."""
+    """For luma and then chroma, the addends, factors and shifts that divide a coefficient exactly, and round it."""
     scales = np.rint(np.outer(_SCALES, _SCALES) * 2**14).astype(np.int64).ravel()[NATURAL_ORDER]
     divisors = (steps.reshape(2, 64) * scales + 1024) >> 11
-    return np.stack([divisors // 2 + 0.5, 1 / divisors], 1).astype(f32).ravel()  # the half absorbs a float's error
+    shifts = np.ceil(np.log2(divisors)).astype(np.int64)
+    return np.stack([divisors // 2, -(-(1 << 15 + shifts) // divisors), shifts], 1).astype(u16).ravel()
 
 
 @vectorised
 def transform_unit(image: Memory, start: Vector, pitch: Vector, quantisers: Memory, out: Memory, to: Vector) -> None:
     """Four blocks of luma and one of each chroma, each in the order of the file."""
-    lumas, blues, reds = zip(*(_ycbcr(image.load(start + pitch * y, 48)) for y in range(16)))
-    luma = [lumas[y].join(lumas[y + 8]).to(i16) - 128 for y in range(8)]
+    # A row is 48 of the 64 bytes that are loaded. The rest lie inside the image: after the first row, before others.
+    lumas, blues, reds = zip(*(_ycbcr(image, start + pitch * y, 16 * (y > 0)) for y in range(16)))
+    luma = [_whole_parts(lumas[y], lumas[y + 8]) for y in range(8)]
     chroma = []
     for y in range(0, 16, 2):
-        blue, red = blues[y] + blues[y + 1], reds[y] + reds[y + 1]
-        total = blue.pick(range(0, 32, 2), red) + blue.pick(range(1, 32, 2), red)
-        chroma.append((total + [1, 2] * 8 >> 2).to(i16) - 128)  # it rounds down and up in turn
+        total = (_whole_parts(blues[y], reds[y]) + _whole_parts(blues[y + 1], reds[y + 1])).dot_pairs(1)
+        chroma.append((total + [1, 2] * 8 >> 2).to(i16))  # it rounds down and up in turn
     blocks = [block for rows in (luma, chroma) for block in _zigzags(_dct(transposed(_dct(transposed(rows)))))]
     for number, block in enumerate(blocks):
-        wide, table = block.to(i32), 128 * (number > 3)
-        sign = wide >> 31
-        size = (((wide ^ sign) - sign).to(f32) + quantisers.load(table, 64)) * quantisers.load(table + 64, 64)
-        out.store(to + 64 * number, (size.to(i32) ^ sign) - sign)
+        addends, factors, shifts = (quantisers.load(64 * (3 * (number > 3) + k), 64) for k in range(3))
+        sign = block >> 15
+        size = (((block ^ sign) - sign).view(u16) + addends << 1).high_product(factors) >> shifts
+        out.store(to + 64 * number, (size ^ sign) - sign)
 
 
-def _ycbcr(row: Vector) -> tuple[Vector, Vector, Vector]:
-    red, green, blue = (row.pick(range(k, 48, 3)).to(i32) for k in range(3))
+def _ycbcr(image: Memory, start: Vector, before: int) -> tuple[Vector, Vector, Vector]:
+    """Less 128, with 16 bits of fraction. A factor must fit in a word, so green's is split, and chroma's negated."""
+    row = image.load(start - before, 64)
+
+    def beside_green(channel: int) -> Vector:
+        places = [place for at in range(before, before + 48, 3) for place in (at + channel, 64, at + 1, 64)]
+        return row.pick(places, row.filled(0, u8, 64)).view(i16)
+
+    red, blue, nearly_half = beside_green(0), beside_green(2), row.filled(0x7FFF, i32, 16)
     return (
-        red * 19595 + green * 38470 + blue * 7471 + 32768 >> 16,
-        blue * 32768 - red * 11059 - green * 21709 + 0x807FFF >> 16,
-        red * 32768 - green * 27439 - blue * 5329 + 0x807FFF >> 16,
+        red.dot_pairs([19595, 22086] * 16) + blue.dot_pairs([7471, 16384] * 16) + (0x8000 - (128 << 16)),
+        nearly_half - (red.dot_pairs([11059, 21709] * 16) + blue.dot_pairs([-32768, 0] * 16)),
+        nearly_half - (red.dot_pairs([-32768, 0] * 16) + blue.dot_pairs([5329, 27439] * 16)),
     )
+
+
+def _whole_parts(first: Vector, second: Vector) -> Vector:
+    return first.view(i16).pick(range(1, 64, 2), second.view(i16))
 
 
 def _dct(x: Sequence[Vector]) -> list[Vector]:
     """Arai, Agui and Nakajima's, along the list, in the 16 bits that libjpeg-turbo uses."""
 
     def times(vector: Vector, factor: float) -> Vector:
-        return ((vector << 2).to(i32) * (round(factor * 256) << 6) >> 16).to(i16)
+        return (vector << 2).high_product(round(factor * 256) << 6)
 
     sums, differences = [x[k] + x[7 - k] for k in range(4)], [x[k] - x[7 - k] for k in range(4)]
     outer, inner, outer_change = sums[0] + sums[3], sums[1] + sums[2], sums[0] - sums[3]

@@ -14,7 +14,7 @@ from augpipe.codecs.jpeg.tables import libjpegs_tables
 from augpipe.codecs.jpeg.vector_dct import quantisers, transform_unit
 from augpipe.codecs.jpeg.vector_huffman import GROUP, SYMBOLS_A_BLOCK, code_blocks, code_table, put
 from augpipe.kernels.portable import Array, compiled, i64, u64
-from augpipe.kernels.simd import RUN, copy_bytes, cpu_has
+from augpipe.kernels.simd import RUN, copy_bytes, cpu_has, prefetch
 
 _HIGHEST_FAST_QUALITY = 95  # above it TurboJPEG takes the accurate DCT
 _BLOCK_BYTES = 256  # the most that a block's codes take
@@ -49,8 +49,8 @@ def _encode(
 ) -> int:
     """From image `first` on, as far as `out` has room. Returns where it stopped."""
     count, height, width, _ = pixels.shape
-    blocks, previous = np.empty(width // 16 * 6 * 64, np.int32), np.empty(3, np.int64)
-    symbols, codes = np.empty((2, width // 16 * 6 * SYMBOLS_A_BLOCK + 2 * GROUP), np.uint32)
+    blocks, previous = np.empty(width // 16 * 6 * 64, np.int16), np.empty(3, np.int64)
+    space = np.empty((3, width // 16 * 6 * SYMBOLS_A_BLOCK + 2 * GROUP), np.uint32)
     for n in range(first, count):
         if starts[n] + len(header) + 2 * len(plain) > len(out):
             return n
@@ -59,7 +59,9 @@ def _encode(
         for top in range(0, height, 16):
             for left in range(0, width, 16):
                 transform_unit(image, (top * width + left) * 3, 3 * width, steps, blocks, left // 16 * 6 * 64)
-            bits, at = code_blocks(blocks, previous, table, symbols, codes, plain, bits, at)
+                for line in range(0, 16 * 16 * 3, 64):  # this unit's share of the next row of them
+                    prefetch(image, ((top + 16) * width + 16 * left) * 3 + line)
+            bits, at = code_blocks(blocks, previous, table, space, plain, bits, at)
         _, at = put(plain, bits, at, u64(0x7F), u64(7))
         copy_bytes(out, starts[n], header, 0, len(header))
         end = stuff(plain, i64(at >> u64(3)), out, starts[n] + len(header))

@@ -1,14 +1,15 @@
 """Huffman coding of quantised blocks, in passes that hardly branch: a mispredicted branch costs more than a code.
 
 Each block first becomes symbols: its DC difference, each coefficient that is not zero, and its end. A symbol holds
-`bits << 16 | region << 10 | place << 4 | size`, with a place of 0 for the first and the last. Its low half, less the
-place of the symbol before, indexes a table of codes. A code is `bits << 6 | length`, with room for the symbol's bits.
+`number << 16 | region << 10 | place << 4`, with a place of 0 for the first and the last. Its low half, less the place
+of the symbol before, plus the number's size, indexes a table of codes. A code is `bits << 6 | length`, with room for
+the number's bits.
 """
 
 import numpy as np
 
 from augpipe.kernels.portable import Array, compiled, f32, i32, i64, inlined, u32, u64
-from augpipe.kernels.simd import leading_zeros, store_word, swap_bytes
+from augpipe.kernels.simd import store_word, swap_bytes
 from augpipe.kernels.vectors import Memory, Vector, vectorised
 
 SYMBOLS_A_BLOCK = 65
@@ -33,35 +34,37 @@ def code_table(codes: np.ndarray) -> np.ndarray:
 
 @compiled
 def code_blocks(
-    blocks: Array, previous: Array, table: Array, symbols: Array, codes: Array, plain: Array, bits: int, at: int
+    blocks: Array, previous: Array, table: Array, space: Array, plain: Array, bits: int, at: int
 ) -> tuple[int, int]:
     """Appends units of six blocks to `plain`, which holds `at` bits that end with `bits`. Returns those two.
 
-    `previous` has each plane's last DC level. `symbols` and `codes` are working space.
+    `previous` has each plane's last DC level. `space` has three rows to work in.
     """
+    symbols, indexes, codes = space[0], space[1], space[2]
     count = 1  # after an end that is not coded
     symbols[0] = _END
     for block in range(len(blocks) // 64):
         plane = u64(max(block % 6 - 3, 0))
         region, level = _CHROMA * (plane > 0), blocks[u64(64 * block)]
         change, previous[plane] = level - previous[plane], level
-        size = 64 - leading_zeros(u64(abs(change)))
         end = _append_ac(blocks, 64 * block, region + _AC, symbols, count + 1)
-        symbols[u64(count)] = ((change - (change < 0)) & ((1 << size) - 1)) << 16 | region + _DC | size
+        symbols[u64(count)] = change << 16 | region + _DC
         symbols[u64(end)], count = region + _END, end + 1
+    for first in range(0, count - 1, 16):
+        _index_symbols(symbols, first, indexes)
     for n in range(count - 1):
-        symbol = symbols[u64(n + 1)]
-        codes[n] = table[u64((symbol & 0xFFFF) - (symbols[n] & _PLACE))] | symbol >> 16 << 6
-    codes[count - 1 : count - 1 + GROUP] = 0
-    joined = np.empty(GROUP // 2, np.uint64)
+        codes[n] = table[indexes[n] & 0xFFFF]
+    for n in range(GROUP):
+        codes[u64(count - 1 + n)] = indexes[u64(count - 1 + n)] = 0
+    joined = symbols.view(np.uint64)  # they have served
     for first in range(0, count - 1, GROUP):
-        _join_fours(codes, first, joined)
+        _join_fours(codes, indexes, first, joined)
         for k in range(GROUP // 4):
             if joined[GROUP // 4 + k] <= _LONGEST_PUT:
                 bits, at = put(plain, bits, at, joined[k], joined[GROUP // 4 + k])
             else:
                 for n in range(first + 4 * k, first + 4 * k + 4):
-                    bits, at = _put_one(plain, bits, at, codes[n], symbols[n], symbols[n + 1], table)
+                    bits, at = _put_one(plain, bits, at, codes[u64(n)], indexes[u64(n)], table)
     return bits, at
 
 
@@ -70,12 +73,9 @@ def _append_ac(blocks: Memory, start: Vector, region: Vector, symbols: Memory, t
     """Returns where the symbols end."""
     parts = []
     for first in range(0, 64, 16):
-        level = blocks.load(start + first, 16)
-        level = level & [0, *[-1] * 15] if first == 0 else level
-        sign = level >> 31
-        size = (level.to(f32).view(i32) >> 23 & 255) - 126 & 15  # from the float's exponent
-        bits = level + sign & (level.filled(1, i32, 16) << size) - 1
-        parts.append((bits << 16 | size | region.to(i32) | np.arange(first, first + 16) << 4).where(level).nonzero())
+        number = blocks.load(start + first, 16).to(i32) << 16
+        number = number & [0, *[-1] * 15] if first == 0 else number
+        parts.append((number | region.to(i32) | np.arange(first, first + 16) << 4).compressed(number))
     for packed, count in parts:
         symbols.store(to, packed)
         to = to + count
@@ -83,9 +83,19 @@ def _append_ac(blocks: Memory, start: Vector, region: Vector, symbols: Memory, t
 
 
 @vectorised
-def _join_fours(codes: Memory, first: Vector, joined: Memory) -> None:
+def _index_symbols(symbols: Memory, first: Vector, indexes: Memory) -> None:
+    """For the 16 symbols after that one: the index of each one's code, under its number's bits."""
+    symbol = symbols.load(first + 1, 16).view(i32)
+    number, sign = symbol >> 16, symbol >> 31
+    size = ((((number ^ sign) - sign) * 2 + 1).to(f32).view(i32) >> 23) - 127  # from the float's exponent
+    bits = number + sign & (number.filled(1, i32, 16) << size) - 1
+    indexes.store(first, bits << 16 | (symbol & 0xFFFF) - (symbols.load(first, 16) & _PLACE) + size)
+
+
+@vectorised
+def _join_fours(codes: Memory, indexes: Memory, first: Vector, joined: Memory) -> None:
     """The bits of each four codes, and then their lengths."""
-    group = codes.load(first, GROUP)
+    group = codes.load(first, GROUP) | indexes.load(first, GROUP) >> 16 << 6
     bits, length = [group.filled(0, u64, GROUP // 4)] * 2
     for k in range(4):
         code = group.pick(range(k, GROUP, 4)).to(u64)
@@ -94,13 +104,13 @@ def _join_fours(codes: Memory, first: Vector, joined: Memory) -> None:
 
 
 @inlined
-def _put_one(plain: Array, bits: int, at: int, code: int, before: int, symbol: int, table: Array) -> tuple[int, int]:
-    if code & 63 == _LONG_RUN:
-        ac, zeros = i64(symbol & 0xFC00) + 16, (i64(symbol & _PLACE) - i64(before & _PLACE) >> 4) - 1
-        for _ in range(zeros >> 4):
-            bits, at = put(plain, bits, at, u64(table[ac + _SIXTEEN_ZEROS] >> 6), u64(table[ac + _SIXTEEN_ZEROS] & 63))
-        code = table[ac + ((zeros & 15) << 4) + (symbol & 15)] | symbol >> 16 << 6
-    return put(plain, bits, at, u64(code >> 6), u64(code & 63))
+def _put_one(plain: Array, bits: int, at: int, code: int, index: int, table: Array) -> tuple[int, int]:
+    while code & 63 == _LONG_RUN:
+        zeros = table[(index & 0xFC00) + 16 + _SIXTEEN_ZEROS]
+        bits, at = put(plain, bits, at, u64(zeros >> 6), u64(zeros & 63))
+        index -= 16 << 4
+        code = table[index & 0xFFFF]
+    return put(plain, bits, at, u64(code >> 6 | index >> 16), u64(code & 63))
 
 
 @inlined
