@@ -25,7 +25,7 @@ from augpipe.sources import Index
 
 # The host's memory, for all of a process's threads together.
 _FILE_BYTES, _PIXEL_BYTES = 96 << 20, 192 << 20
-_CPU_PIECE_BYTES = 16 << 20  # of pixels: more would gain nothing
+_CPU_PIECE_BYTES = 32 << 20  # of pixels: more would gain nothing
 _LARGE_PICTURE_BYTES = {"cpu": 16 << 10, "gpu": 256 << 10}
 
 

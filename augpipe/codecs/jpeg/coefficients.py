@@ -8,6 +8,8 @@ from 1, plus the coefficient's number in the file's order. The position says whi
 a coefficient is stored, so the end of a block needs no branch.
 """
 
+import numpy as np
+
 from augpipe.codecs.jpeg.bits import last_number, peek
 from augpipe.codecs.jpeg.header import FIRST_AC_SLOT, SLOTS, plane_of
 from augpipe.codecs.jpeg.huffman import CODE, LENGTH, SYMBOL, bias, fill, list_codes
@@ -27,13 +29,13 @@ _POSITIONS = 64 * (1 + 48 + _STEPS + 1)  # a cursor may pass its stop by a round
 
 # The parts of one array, so that one register addresses them all.
 _TABLE_AT, _PLACE_OF, _STEP_OF = 0, _POSITIONS, 2 * _POSITIONS
-COEFFICIENTS = _STEP_OF + (SLOTS << _PEEK)  # a run for each cursor
+COEFFICIENTS = _STEP_OF + (2 * SLOTS << _PEEK)  # a run for each cursor
 _RARE_CODES = COEFFICIENTS + CURSORS * RUN_SIZE  # for each slot and 16 bits: a code's length * 256 + its symbol
 MEMORY_SIZE = _RARE_CODES + (SLOTS << 16)
 
-# A step is a code with the sign of its number.
-_LENGTH, _UNUSED_BITS, _BIAS, _ADVANCE, _TO_END, _FIELDS = range(6)
-STEPS_SIZE = _FIELDS * (1 + SLOTS * 2 * 256)
+# A step is a code with the sign of its number, in two words: a byte for the length of both, which is 0 for a rare code;
+# a byte to add to the position; and their `bias`.
+_END_OF_BLOCK = 64
 
 Cursor = tuple[int, int, int]  # the next bits, over a 1 that shows how many have gone; their place; the position
 
@@ -52,7 +54,7 @@ def place_of(memory: Array, cursor: int, position: int) -> int:
 
 
 @compiled
-def build_tables(file: Array, header: Array, memory: Array, steps: Array) -> None:
+def build_tables(file: Array, header: Array, memory: Array) -> None:
     for block in range(_POSITIONS // 64):
         unit, place = divmod(block - 1, header.unit_blocks)
         plane, (dc, ac) = plane_of(header, place), header.slots[place]
@@ -63,51 +65,52 @@ def build_tables(file: Array, header: Array, memory: Array, steps: Array) -> Non
             memory[u64(_PLACE_OF + 64 * block + n)] = start + _IN_GROUP[n]
         fill(memory, _TABLE_AT + 64 * block, 64, ac << _PEEK)
         memory[_TABLE_AT + max(0, 64 * block - 1)] = dc << _PEEK
-    step = _FIELDS  # 0 stands for a rare code
     for slot in range(SLOTS):
         if header.tables[slot]:
-            step = _add_steps(list_codes(file[header.tables[slot] :]), slot, memory, steps, step)
+            _add_steps(list_codes(file[header.tables[slot] :]), slot, memory)
 
 
 @inlined
-def _add_steps(codes: Array, slot: int, memory: Array, steps: Array, step: int) -> int:
-    fill(memory, _STEP_OF + (slot << _PEEK), 1 << _PEEK, 0)
+def _add_steps(codes: Array, slot: int, memory: Array) -> None:
+    steps = memory[_STEP_OF:COEFFICIENTS].view(np.uint32)[slot << _PEEK :]
+    fill(steps, 0, 1 << _PEEK, 0)
     for n in range(len(codes)):
         symbol, length, code = codes[n, SYMBOL], codes[n, LENGTH], codes[n, CODE]
-        size, advance, to_end = _meaning(symbol, slot)
+        size, advance = _meaning(symbol, slot)
         signed = i64(size > 0)
         if length + signed > _PEEK or length + size > _LONGEST_STEP:
             fill(memory, _RARE_CODES + (slot << 16) + (code << 16 - length), 1 << 16 - length, length << 8 | symbol)
             continue
         for positive in range(1 + signed):
-            spare = _PEEK - length - signed
-            fill(memory, _STEP_OF + (slot << _PEEK) + ((code << signed | positive) << spare), 1 << spare, step)
-            steps[step + _LENGTH], steps[step + _UNUSED_BITS] = length + size, 64 - length - size
-            steps[step + _BIAS] = bias(code, size, positive)
-            steps[step + _ADVANCE], steps[step + _TO_END], step = advance, to_end, step + _FIELDS
-    return step
+            spare, step = _PEEK - length - signed, length + size | advance << 8 | bias(code, size, positive) << 16
+            fill(steps, (code << signed | positive) << spare, 1 << spare, step)
 
 
 @inlined
-def _meaning(symbol: int, slot: int) -> tuple[int, int, int]:
-    """The bits of the number that follows, what to add to the position, and what to OR into it then."""
+def _meaning(symbol: int, slot: int) -> tuple[int, int]:
+    """The bits of the number that follows, and what to add to the position."""
     if slot >= FIRST_AC_SLOT and symbol & 15 == 0 and symbol != 0xF0:
-        return 0, 1, 63
-    return symbol & 15, (symbol >> 4) + 1, 0
+        return 0, _END_OF_BLOCK
+    return symbol & 15, (symbol >> 4) + 1
+
+
+@inlined
+def _advanced(position: int, advance: int) -> int:
+    return min(position + u64(advance), position + u64(1) | u64(63))
 
 
 @compiled
-def advance(plain: Array, memory: Array, steps: Array, cursors: Array) -> None:
+def advance(plain: Array, memory: Array, cursors: Array) -> None:
     """Until a cursor is at its stop, or a few codes past it."""
     a, b, c, d = _load(cursors, 0), _load(cursors, 1), _load(cursors, 2), _load(cursors, 3)
     stops = u64(cursors[0, STOP]), u64(cursors[1, STOP]), u64(cursors[2, STOP]), u64(cursors[3, STOP])
     while a[2] < stops[0] and b[2] < stops[1] and c[2] < stops[2] and d[2] < stops[3]:
         a, b, c, d = _refill(a, plain), _refill(b, plain), _refill(c, plain), _refill(d, plain)
         for _ in range(_STEPS):
-            a = _take_step(a, 0, plain, memory, steps)
-            b = _take_step(b, 1, plain, memory, steps)
-            c = _take_step(c, 2, plain, memory, steps)
-            d = _take_step(d, 3, plain, memory, steps)
+            a = _take_step(a, 0, plain, memory)
+            b = _take_step(b, 1, plain, memory)
+            c = _take_step(c, 2, plain, memory)
+            d = _take_step(d, 3, plain, memory)
     for k, (bits, bit, position) in enumerate((a, b, c, d)):
         cursors[k, BIT], cursors[k, POSITION] = bit + trailing_zeros(bits), position
 
@@ -124,24 +127,24 @@ def _refill(cursor: Cursor, plain: Array) -> Cursor:
 
 
 @inlined
-def _take_step(cursor: Cursor, number: int, plain: Array, memory: Array, steps: Array) -> Cursor:
+def _take_step(cursor: Cursor, number: int, plain: Array, memory: Array) -> Cursor:
     bits, bit, position = cursor
     table = u64(memory[u64(_TABLE_AT) + position])
-    step = u64(memory[u64(_STEP_OF) + table + (bits >> u64(64 - _PEEK))])
-    if rarely(step == u64(0)):
+    at, as_bytes = u64(_STEP_OF) + u64(2) * (table + (bits >> u64(64 - _PEEK))), memory.view(np.uint8)
+    length = u64(as_bytes[u64(2) * at])
+    if rarely(length == u64(0)):
         return _take_rare_step(_refill(cursor, plain), number, i64(table) >> _PEEK, plain, memory)
-    position = position + steps[step + u64(_ADVANCE)] | steps[step + u64(_TO_END)]
-    both = bits >> (steps[step + u64(_UNUSED_BITS)] & u64(63))
-    memory[place_of(memory, number, position)] = both - steps[step + u64(_BIAS)]
-    return bits << (steps[step + u64(_LENGTH)] & u64(63)), bit, position
+    position = _advanced(position, as_bytes[u64(2) * at + u64(1)])
+    memory[place_of(memory, number, position)] = (bits >> (u64(0) - length & u64(63))) - memory[at + u64(1)]
+    return bits << (length & u64(63)), bit, position
 
 
 @inlined
 def _take_rare_step(cursor: Cursor, number: int, slot: int, plain: Array, memory: Array) -> Cursor:
     bits, bit, position = cursor
     entry = i64(memory[u64(_RARE_CODES + (slot << 16)) + (bits >> u64(48))])
-    size, advance, to_end = _meaning(entry & 255, slot)
+    size, advance = _meaning(entry & 255, slot)
     length = (entry >> 8 & 31) + size  # past its stop a cursor can meet bits that are no code, and so any entry
-    position = position + u64(advance) | u64(to_end)
+    position = _advanced(position, advance)
     memory[place_of(memory, number, position)] = last_number(bits, length, size)
     return _refill((u64(1), bit + u64(length), position), plain)

@@ -17,7 +17,6 @@ from augpipe.codecs.jpeg.coefficients import (
     POSITION,
     RUN_SIZE,
     RUN_WIDTH,
-    STEPS_SIZE,
     STOP,
     advance,
     build_tables,
@@ -33,7 +32,7 @@ from augpipe.codecs.jpeg.vector_rgb import PIXELS, from_full_chroma, from_halved
 from augpipe.kernels.portable import Array, compiled, inlined, u64
 from augpipe.kernels.simd import copy_bytes, cpu_has
 
-Workspace = tuple[Array, Array, Array, Array]  # the plain bits, the planes, and `coefficients.py`'s memory and steps
+Workspace = tuple[Array, Array, Array]  # the plain bits, the planes, and `coefficients.py`'s memory
 
 _MARGIN = 64  # bytes before each row of a plane
 _RUN, _UNIT = range(3, 5)  # more columns of the cursors' array: the run, and the unit that the stop is before
@@ -46,7 +45,7 @@ def applies() -> bool:
 def make_workspace(file_size: int, shapes: np.ndarray) -> Workspace:
     """Memory for decoding regions of those shapes from files of up to that size, one after another."""
     planes = 3 * int(((shapes[:, 0] + 16) * (shapes[:, 1] + RUN_WIDTH + _MARGIN)).max()) + _MARGIN
-    return recycled(file_size + SLACK), recycled(planes), recycled(MEMORY_SIZE, np.uint16), recycled(STEPS_SIZE, u64)
+    return recycled(file_size + SLACK), recycled(planes), recycled(MEMORY_SIZE, np.uint16)
 
 
 @compiled
@@ -54,16 +53,16 @@ def decode(
     file: Array, header: Array, ends: Array, region: Array, new_codes: bool, space: Workspace, out: Array
 ) -> None:
     """Writes the RGB of a `widened` region. Unless `new_codes`, the workspace last served the `same_codes`."""
-    plain, planes, memory, steps = space
+    plain, planes, memory = space
     if new_codes:
-        build_tables(file, header, memory, steps)
+        build_tables(file, header, memory)
     unstuff_scan(file, header.data, plain, np.empty(interval_count(header) + 1, np.int64))
     height, width = region[2] - region[0], region[3] - region[1]
     shape = 3, -(-height // 16) * 16, -(-width // RUN_WIDTH) * RUN_WIDTH + _MARGIN
     planes = planes[: shape[0] * shape[1] * shape[2]].reshape(shape)
     runs = _list_runs(header, region)
     dc = read_dc(file, header, plain, ends[: runs[-1, 1] * header.unit_blocks])
-    _fill_planes(header, ends, dc, runs, _read_quantisers(file, header), plain, memory, steps, planes)
+    _fill_planes(header, ends, dc, runs, _read_quantisers(file, header), plain, memory, planes)
     if header.unit_blocks == 1:
         planes[1:] = 128
     _to_rgb(header, planes, height, width, out)
@@ -102,7 +101,6 @@ def _fill_planes(
     quantisers: Array,
     plain: Array,
     memory: Array,
-    steps: Array,
     planes: Array,
 ) -> None:
     """A cursor also stops at each restart marker. With no run left it goes through the last again, to no effect."""
@@ -131,7 +129,7 @@ def _fill_planes(
             )
         if finished == len(runs):
             return
-        advance(plain, memory, steps, cursors)
+        advance(plain, memory, cursors)
 
 
 @inlined
