@@ -10,6 +10,7 @@ from augpipe.blobs import Blobs, offsets
 from augpipe.codecs.encoding import Encoding
 from augpipe.concurrency import ThreadPool
 from augpipe.gpu.comparison import Comparison, MismatchError, Selection, Tolerance
+from augpipe.gpu.made_up import encoded
 from augpipe.gpu.startup_check import REPORT_IT
 from augpipe.kernels.backend import Backend
 from augpipe.kernels.devices import CPU, GpuError
@@ -58,7 +59,14 @@ class SpotCheck:
             ) from None
 
     def _as_stored(self, pixels: np.ndarray) -> list[np.ndarray]:
-        return [_decoded(file) for file in Blobs.join(self._encoding.encode(pixels, CPU, ThreadPool())).each()]
+        encoding = self._encoding
+        if encoding.format == "jpg" and encoding.encoder == "kernels":  # Pillow gives their bytes, and sooner on a CPU
+            images = map(Image.fromarray, pixels[..., 0] if pixels.shape[3] == 1 else pixels)
+            settings = {"quality": encoding.quality, "subsampling": ":".join(encoding.subsampling)}
+            files = Blobs.of([encoded(image, "JPEG", **settings) for image in images])
+        else:
+            files = Blobs.join(encoding.encode(pixels, CPU, ThreadPool()))
+        return list(map(_decoded, files.each()))
 
 
 def _like(renderer: Renderer, pairing: bool, device: Backend) -> Renderer:

@@ -19,9 +19,13 @@ def second_looks(monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("format", ["jpg", "png"])
-def test_a_sound_gpu_needs_no_second_look(photos, tmp_path, second_looks, format):
-    result = augpipe.materialize(photos, tmp_path / "out", policy="none", format=format, **OPTIONS)
+@pytest.mark.parametrize(
+    "stored_as",
+    [{"format": "png"}, {"format": "jpg"}, {"encoder": "libjpeg"}, {"grey": True}, {"subsampling": "444"}],
+    ids=str,
+)
+def test_a_sound_gpu_needs_no_second_look(photos, tmp_path, second_looks, stored_as):
+    result = augpipe.materialize(photos, tmp_path / "out", policy="none", **stored_as, **OPTIONS)
     assert result.complete and result.stages["spot check"] > 0
     assert not second_looks
 
