@@ -21,7 +21,7 @@ _GROUP = 8  # rows that are filtered down together
 STRIP = 64  # levels of each of those rows; so many may be read past the box's last
 _TILE = 16  # pixels
 _FEW_TAPS = 2, 3, 4, 5  # of a box that is at most 2.5 times the output
-_HALF = 128 + 2  # of a level, and what cutting the products short takes away
+_ROUNDING = 128 + 2  # half a level, and the mean of what is cut from the products
 
 
 @compiled
@@ -153,7 +153,7 @@ def _filter_across(
         return [columns.load((left + tap & ring - 1) * (3 * _BAND) + k * _BAND, _BAND) for k in range(3)]
 
     def filter_pixel(taps: Vector | int) -> None:
-        red, green, blue = (total + _HALF for total in _filtered(words_at, weights, x, taps))
+        red, green, blue = (total + _ROUNDING for total in _filtered(words_at, weights, x, taps))
         for half, both in enumerate((red >> 8 | green & 0xFF00).paired(blue >> 8)):
             pixels.store((place * 2 + half) * _BAND, both)
 
@@ -162,7 +162,10 @@ def _filter_across(
 
 @vectorised
 def _transpose_pixels(pixels: Memory, half: Vector, x: Vector, out: Memory, to: Vector, pitch: Vector) -> None:
-    """As squares of 4 and then those squares: processors shuffle quickest within and between 16 bytes."""
+    """A tile of the rows that `paired` put in that half: the first or the last four of every eight.
+
+    As squares of 4 and then those squares: processors shuffle quickest within and between 16 bytes.
+    """
     columns = [pixels.load(((x + n) * 2 + half) * _BAND, _BAND).view(u32) for n in range(_TILE)]
     squares = [transposed(columns[first : first + 4]) for first in range(0, _TILE, 4)]
     for k, same_row in enumerate(zip(*squares)):

@@ -96,6 +96,7 @@ def _meaning(symbol: int, slot: int) -> tuple[int, int]:
 
 @inlined
 def _advanced(position: int, advance: int) -> int:
+    """No further than the end of the next coefficient's block."""
     return min(position + u64(advance), position + u64(1) | u64(63))
 
 

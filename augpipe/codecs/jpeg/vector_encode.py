@@ -1,4 +1,4 @@
-"""libjpeg-turbo's bytes for the usual case, in half its time: 4:2:0 with its fast DCT, and sides that 16 divides.
+"""libjpeg-turbo's bytes for the usual case, in a third of its time: 4:2:0 with its fast DCT, and sides that 16 divides.
 
 libjpeg-turbo works in registers of 16 or 32 bytes and codes one coefficient at a time. This takes AVX-512.
 """

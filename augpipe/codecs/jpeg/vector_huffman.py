@@ -56,7 +56,7 @@ def code_blocks(
         codes[n] = table[indexes[n] & 0xFFFF]
     for n in range(GROUP):
         codes[u64(count - 1 + n)] = indexes[u64(count - 1 + n)] = 0
-    joined = symbols.view(np.uint64)  # they have served
+    joined = symbols.view(np.uint64)  # the symbols are no longer needed
     for first in range(0, count - 1, GROUP):
         _join_fours(codes, indexes, first, joined)
         for k in range(GROUP // 4):
