@@ -63,7 +63,7 @@ def searched(args, name, steps):
             augpipe.search_policy(folder / "train", epochs=100).save(path)
     found, count = Policy.load(path), len(images(args.data, name)[0])
     chance = DoseRule.of(count, small=False).dose(round(steps * BATCH / count))
-    sub_policies = [[step._replace(p=chance) for step in steps] for steps in found.sub_policies] if chance else [[]]
+    sub_policies = [[step._replace(p=chance) for step in each] for each in found.sub_policies] if chance else [[]]
     return Policy(sub_policies, training=found.training)
 
 

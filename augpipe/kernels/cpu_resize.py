@@ -93,12 +93,15 @@ def _filtered(
 ) -> list[Vector]:
     """The weighted sums of each tap's words. Cutting each product to 16 bits is exact enough only for a few taps."""
 
+    def weight(tap: Vector | int) -> Vector:
+        return weights.load(position * taps + tap).pick([0] * (_BAND // 2)).view(u16)
+
     def products(tap: Vector | int) -> list[Vector]:
-        weight = weights.load(position * taps + tap).pick([0] * (_BAND // 2)).view(u16).to(u32)
-        return [words.to(u32) * weight for words in words_at(tap)]
+        return [words.to(u32) * weight(tap).to(u32) for words in words_at(tap)]
 
     if isinstance(taps, int):
-        return [reduce(add, ((each >> 16).to(u16) for each in same)) for same in zip(*map(products, range(taps)))]
+        by_tap = ([words.high_product(weight(tap)) for words in words_at(tap)] for tap in range(taps))
+        return [reduce(add, terms) for terms in zip(*by_tap)]
     sums = repeat(taps - 1, products(0), lambda n, *sums: list(map(add, sums, products(n + 1))))
     return [(total >> 16).to(u16) for total in sums]
 

@@ -20,13 +20,12 @@ from augpipe.kernels.simd import cpu_has
 
 
 def _element(dtype: np.dtype) -> Any:
-    return ir.FloatType() if dtype == np.float32 else ir.IntType(8 * dtype.itemsize)
+    return ir.IntType(8 * dtype.itemsize)
 
 
-def _operator(on_integers: str, on_floats: str = "") -> Callable[["Vector", Any], "Vector"]:
+def _operator(instruction: str) -> Callable[["Vector", Any], "Vector"]:
     def apply(self: "Vector", other: Any) -> "Vector":
-        emit = getattr(self.builder, on_floats if self.dtype.kind == "f" else on_integers)
-        return self._with(emit(self.value, self._matched(other)))
+        return self._with(getattr(self.builder, instruction)(self.value, self._matched(other)))
 
     return apply
 
@@ -42,14 +41,14 @@ def _x86(avx2: str, avx512: str, result: DTypeLike) -> Callable[["Vector", Any],
 
 
 class Vector:
-    """Numbers of one type, side by side. The other operand may be a vector, one number or a list of constants."""
+    """Integers of one type, side by side. The other operand may be a vector, one number or a list of constants."""
 
     def __init__(self, builder: Any, value: Any, dtype: DTypeLike) -> None:
         self.builder, self.value, self.dtype = builder, value, np.dtype(dtype)
 
-    __add__ = __radd__ = _operator("add", "fadd")
-    __mul__ = __rmul__ = _operator("mul", "fmul")
-    __sub__ = _operator("sub", "fsub")
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__ = _operator("sub")
     __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
     __lshift__ = _operator("shl")
 
@@ -65,18 +64,22 @@ class Vector:
     def __len__(self) -> int:
         return self.value.type.count
 
-    def filled(self, number: float, dtype: DTypeLike, count: int) -> "Vector":
+    def filled(self, number: int, dtype: DTypeLike, count: int) -> "Vector":
         """A constant vector, for the same function as this one."""
         return self._with(ir.Constant(ir.VectorType(_element(np.dtype(dtype)), count), [number] * count), dtype)
 
     def to(self, dtype: DTypeLike) -> "Vector":
-        """Converted as C does: floats are truncated, and integers cut or extended."""
+        """Cut or extended, as C does."""
         dtype = np.dtype(dtype)
-        if "f" in (dtype.kind, self.dtype.kind):
-            how = "sitofp" if dtype.kind == "f" else "fptosi"
-        else:
-            how = "trunc" if dtype.itemsize < self.dtype.itemsize else "zext" if self.dtype.kind == "u" else "sext"
+        how = "trunc" if dtype.itemsize < self.dtype.itemsize else "zext" if self.dtype.kind == "u" else "sext"
         return self._with(getattr(self.builder, how)(self.value, ir.VectorType(_element(dtype), len(self))), dtype)
+
+    def bit_length(self) -> "Vector":
+        """As `int`'s, of elements that are not negative."""
+        kind, bits, flag = self.value.type, 8 * self.dtype.itemsize, ir.IntType(1)
+        name = f"llvm.ctlz.v{len(self)}i{bits}"
+        count = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind, flag]), name)
+        return self.filled(bits, self.dtype, len(self)) - self._with(self.builder.call(count, [self.value, flag(0)]))
 
     def high_product(self, other: Any) -> "Vector":
         """The upper half of each product of two words."""

@@ -93,7 +93,7 @@ def check_data(data: np.ndarray, warning: str) -> None:
             raise _damaged(_FAULTS[LEFT_OVER])
         tables = np.zeros((SLOTS, 1 << 16), np.uint16)
         for slot in set(slots.ravel().tolist()) & scan.tables.keys():
-            fill_lookup(list_codes(np.frombuffer(bytearray(scan.tables[slot]), np.uint8)), 16, tables[slot])
+            fill_lookup(list_codes(np.frombuffer(bytearray(scan.tables[slot]), np.uint8)), tables[slot])
         history = nonzero.setdefault(
             scan.components[0] if scan.first else None, np.zeros(units * bool(scan.first), "u8")
         )

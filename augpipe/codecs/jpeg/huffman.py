@@ -22,10 +22,10 @@ def list_codes(table: Array) -> Array:
 
 
 @compiled
-def fill_lookup(codes: Array, bits: int, lookup: Array) -> None:
-    """For each value of `bits` bits that starts with a code: that code's length * 256 + its symbol."""
+def fill_lookup(codes: Array, lookup: Array) -> None:
+    """For each value of 16 bits that starts with a code: that code's length * 256 + its symbol."""
     for n in range(len(codes)):
-        spare = bits - codes[n, LENGTH]
+        spare = 16 - codes[n, LENGTH]
         start, entry = codes[n, CODE] << spare, codes[n, LENGTH] << 8 | codes[n, SYMBOL]
         fill(lookup, start, 1 << spare, entry)
 

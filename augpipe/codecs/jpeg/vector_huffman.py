@@ -8,7 +8,7 @@ the number's bits.
 
 import numpy as np
 
-from augpipe.kernels.portable import Array, compiled, f32, i32, i64, inlined, u32, u64
+from augpipe.kernels.portable import Array, compiled, i32, i64, inlined, u32, u64
 from augpipe.kernels.simd import store_word, swap_bytes
 from augpipe.kernels.vectors import Memory, Vector, vectorised
 
@@ -87,7 +87,7 @@ def _index_symbols(symbols: Memory, first: Vector, indexes: Memory) -> None:
     """For the 16 symbols after that one: the index of each one's code, under its number's bits."""
     symbol = symbols.load(first + 1, 16).view(i32)
     number, sign = symbol >> 16, symbol >> 31
-    size = ((((number ^ sign) - sign) * 2 + 1).to(f32).view(i32) >> 23) - 127  # from the float's exponent
+    size = ((number ^ sign) - sign).bit_length()
     bits = number + sign & (number.filled(1, i32, 16) << size) - 1
     indexes.store(first, bits << 16 | (symbol & 0xFFFF) - (symbols.load(first, 16) & _PLACE) + size)
 
