@@ -72,7 +72,7 @@ def test_headers_tell_how_large_the_pixels_will_be(tmp_path):
     with temporary_dataset(write_tree(tmp_path, files), ReadOptions()) as dataset:
         read = read_files(dataset.train, np.arange(len(files)), StageClock())
     pictures = make_pictures(read, RECIPE, (), StageClock())
-    for n, (size, for_dali) in enumerate(zip(*decoded_bytes(read, RECIPE))):
+    for n, size, for_dali in zip(range(len(pictures.shapes)), *decoded_bytes(read, RECIPE), strict=True):
         if n in pictures.rejects:
             assert size == 0
         else:

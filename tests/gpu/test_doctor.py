@@ -8,6 +8,7 @@ from helpers import ROOT
 
 from augpipe.cli import main
 from augpipe.gpu import doctor
+from augpipe.kernels.simd import cpu_has
 
 
 @pytest.fixture(autouse=True)
@@ -24,11 +25,9 @@ def run(*args, status=0):
 
 def test_without_a_gpu_it_reports_the_cpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert re.search(
-        r"nvidia-dali.*JPEG decoder  (augpipe.s own|libjpeg-turbo).*decode [\d,]+.*No NVIDIA GPU is visible",
-        run(),
-        re.DOTALL,
-    )
+    decoder = "augpipe's own" if cpu_has("avx2") else "libjpeg-turbo"
+    expected = rf"nvidia-dali.*JPEG decoder  {decoder}.*decode [\d,]+.*No NVIDIA GPU is visible"
+    assert re.search(expected, run(), re.DOTALL)
     assert "FAILED. No NVIDIA GPU" in run("--device", "gpu", status=1)
     run("--device", "tpu", status=2)
 
