@@ -174,7 +174,9 @@ def test_a_ray_cluster_whose_gpus_are_unusable_works_on_its_cpus(photos, tmp_pat
 )
 def test_processes_are_spread_over_the_usable_gpus(standin, monkeypatch, options, share, broken, expected):
     monkeypatch.setattr("augpipe.kernels.devices.gpu_count", lambda: 3)
-    monkeypatch.setattr(local.LocalLauncher, "_check", lambda _, gpu, *a, **k: (int(gpu[4:]) not in broken, "a card"))
+    monkeypatch.setattr(
+        local.LocalLauncher, "_check", lambda _, gpus, optional: (int(gpus[0][4:]) not in broken, "a card")
+    )
     monkeypatch.setenv("LOCAL_RANK", "2")
     with launch.open_launcher(JobOptions(**options), share) as launcher:
         assert launcher._devices == [n if n == "cpu" else f"gpu:{n}" for n in expected]

@@ -29,8 +29,8 @@ _CORES_A_PROCESS = 16  # without a GPU; past this, threads queue for the GIL
 class LocalLauncher:
     """Chooses this host's devices, and runs tasks on them.
 
-    A GPU is only ever touched by a process that will work on it. So where there are to be several, the first of them
-    checks its GPU, and this one makes no context.
+    A GPU is only ever touched by a process that will work on it. So where there are to be several, each checks its
+    own, and this one makes no context.
     """
 
     def __init__(self, settings: JobOptions, share: Share) -> None:
@@ -70,12 +70,13 @@ class LocalLauncher:
         causes: list[str] = []
         while gpus:
             count = self._settings.processes or len(gpus) * processes_for_a_gpu(self._threads // len(gpus))
-            usable, text = self._check(gpus[0], asked == "auto", in_child=count > 1)
+            chosen = [gpus[n % len(gpus)] for n in range(count)]
+            usable, text = self._check(chosen, asked == "auto")
             if usable:
                 for cause in causes:
                     log.warning("Leaving out a GPU. %s", cause)
                 log.info("Using %s%s.", text, f" and {len(gpus) - 1} more" if count > 1 and len(gpus) > 1 else "")
-                return [gpus[n % len(gpus)] for n in range(count)]
+                return chosen
             self._end_children()
             causes.append(text)
             del gpus[0]
@@ -93,13 +94,15 @@ class LocalLauncher:
         # Ranks that were started by hand may share a host, so each begins at another GPU.
         return [f"gpu:{(self._share.rank + n) % count}" for n in range(count)]
 
-    def _check(self, gpu: str, optional: bool, in_child: bool) -> tuple[bool, str]:
-        if not in_child:
-            return check_gpu(gpu, optional)
+    def _check(self, gpus: list[str], optional: bool) -> tuple[bool, str]:
+        """The verdict on the first process's GPU. The others check theirs meanwhile, since starting takes seconds."""
+        if len(gpus) == 1:
+            return check_gpu(gpus[0], optional)
         try:
-            return self._child(0).submit(check_gpu, gpu, optional).result()
+            first, *_ = (self._child(number).submit(check_gpu, gpu, optional) for number, gpu in enumerate(gpus))
+            return first.result()
         except BrokenProcessPool as error:
-            cause = f"The process that checked {gpu} died ({_last_line(error)})."
+            cause = f"The process that checked {gpus[0]} died ({_last_line(error)})."
             if optional:
                 return False, cause
             raise devices.GpuError(cause) from None
