@@ -62,7 +62,8 @@ class Worker:
         limits = BatchLimits.of(list(jobs.values()), backend, threads, batch_size)
         self.batch_threads = limits.threads
         self._pool = ThreadPoolExecutor(limits.threads, "augpipe-batch")
-        self._writers, self._publishers = ThreadPool(threads // 4), ThreadPool(8)
+        # Writing is a fifth of the work on the CPU, and up to half of what a GPU leaves to the host.
+        self._writers, self._publishers = ThreadPool(threads if backend.name == "gpu" else threads // 4), ThreadPool(8)
         helpers = ThreadPool(threads if backend.name == "gpu" else 1)  # for the host's part of a GPU's batches
         self._makers = {split: BatchMaker(job, backend, limits, helpers, self.clock) for split, job in jobs.items()}
 
