@@ -5,13 +5,19 @@ from pathlib import Path
 from checking import checking
 from decoding import decoding
 from features import evaluating, features, other_files, search
+from gpu import gpu_jobs
 from harness import LIMIT, OURS, main
 from scaling import scaling
 from streaming import interfaces, operator, streaming
 from throughput import start_up, throughput
 from transform import autoaugment, each_op
 
-HEADLINES = throughput, start_up, streaming, operator, autoaugment
+
+def jobs(args):
+    return (gpu_jobs if args.device == "gpu" else throughput)(args)
+
+
+HEADLINES = jobs, start_up, streaming, operator, autoaugment
 OTHERS = each_op, checking, decoding, interfaces, features, other_files, scaling, search, evaluating
 
 

@@ -8,6 +8,7 @@ import platform
 import statistics
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,11 +29,12 @@ class Row(NamedTuple):
 
 def repeat_photos(data, folder, count):
     """`count` files in 10 classes, linked to the photos in turn. They are read from the page cache."""
-    photos, root = sorted(data.glob("photos/*/*")), folder / f"photos-{count}"
-    for n in range(count * (not root.exists())):
-        (root / f"class{n % 10}").mkdir(parents=True, exist_ok=True)
-        photo = photos[n % len(photos)]
-        (root / f"class{n % 10}/{n}{'.png' if photo.suffix == '.png' else '.jpg'}").symlink_to(photo.resolve())
+    photos, root = [photo.resolve() for photo in sorted(data.glob("photos/*/*"))], folder / f"photos-{count}"
+    if not root.exists():
+        for label in range(min(count, 10)):
+            (root / f"class{label}").mkdir(parents=True)
+        for n, photo in zip(range(count), cycle(photos)):
+            os.symlink(photo, f"{root}/class{n % 10}/{n}{'.png' if photo.suffix == '.png' else '.jpg'}")
     return root
 
 

@@ -29,26 +29,23 @@ def _timed(work, barrier, *args):
     return next(steps), started, time.monotonic()
 
 
-def dali(items, folder, device, copies):
+def dali(items, folder, copies):
     """DALI's own AutoAugment, libjpeg-turbo and webdataset, in several processes. It has no pairing."""
-    processes = min(8, cores()) if device == "gpu" else cores()
-    return in_processes(
-        _dali, [items[n::processes] for n in range(processes)], folder, device, copies, cores() // processes
-    )
+    processes = min(8, cores())
+    return in_processes(_dali, [items[n::processes] for n in range(processes)], folder, copies, cores() // processes)
 
 
-def _dali(items, folder, device, copies, threads):
+def _dali(items, folder, copies, threads):
     from nvidia.dali import fn, pipeline_def
     from nvidia.dali.auto_aug import auto_augment
     from webdataset import TarWriter
 
-    on_gpu, (paths, labels) = device == "gpu", zip(*items)
-    batch_size = 128 if on_gpu else 16
+    (paths, labels), batch_size = zip(*items), 128
 
-    @pipeline_def(batch_size=batch_size, num_threads=threads, device_id=0 if on_gpu else None, enable_conditionals=True)
+    @pipeline_def(batch_size=batch_size, num_threads=threads, device_id=0, enable_conditionals=True)
     def graph():
         files, label = fn.readers.file(files=list(map(str, paths)), labels=list(labels))
-        where = {"device": "mixed", "hw_decoder_load": 0.9} if on_gpu else {}
+        where = {"device": "mixed", "hw_decoder_load": 0.9}
         if copies == 1:
             views = [fn.resize(fn.decoders.image_random_crop(files, **where), size=[224, 224])]
         else:

@@ -1,4 +1,4 @@
-"""`materialize` beside its peers, from files to synced shards."""
+"""`materialize` on the CPU beside its peer, from files to synced shards."""
 
 import json
 import shutil
@@ -9,7 +9,6 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
-import peer_dali
 from harness import LIMIT, OURS, Row, main, repeat_photos, seconds, side_by_side
 
 import augpipe
@@ -22,6 +21,8 @@ from augpipe.cores import cores
 from augpipe.kernels.devices import CPU
 from augpipe.policy.crops import HEIGHT, LEFT, TOP, WIDTH, draw_crops
 from augpipe.policy.randomness import key
+
+OPENCV = Path(__file__).with_name("peer_opencv.py")
 
 
 def materialize(args, source, keep=None, **options):
@@ -72,10 +73,10 @@ def codecs_alone(args, copies):
 
 def compare(args, case, source, count, policy, copies, **others):
     """Whole commands, with the same policy and no pairing."""
-    policy, script = args.data / f"policies/fast-autoaugment-{policy}.json", Path(__file__).with_name("peer_opencv.py")
+    policy = args.data / f"policies/fast-autoaugment-{policy}.json"
     systems = {
         OURS: lambda: count * copies / job(args, source, "--policy", policy, "--copies", copies),
-        "OpenCV script": lambda: count * copies / whole(args, script, source, policy, copies),
+        "OpenCV script": lambda: count * copies / whole(args, OPENCV, source, policy, copies),
     }
     return side_by_side(f"{case}, {copies} {'copy' if copies == 1 else 'copies'}", systems | others, args.rounds)
 
@@ -84,12 +85,8 @@ def throughput(args):
     photos, cifar = repeat_photos(args.data, args.folder, count := 8000 * args.scale), args.data / "cifar10/test.npz"
     for source, policy in (args.data / "photos", "imagenet"), (cifar, "cifar10"):  # compiles the kernels
         job(args, source, "--copies", 1, "--policy", args.data / f"policies/fast-autoaugment-{policy}.json")
-    items = [(file, int(file.parent.name[-1])) for file in sorted(photos.glob("*/*"))]
-    for copies in (1, 8, 16) if args.device == "gpu" else (1, 16):
-        if args.device == "gpu":
-            others = {"DALI auto_aug": partial(peer_dali.dali, items, args.folder, args.device, copies)}
-        else:  # where DALI's auto_aug is the slower peer by far
-            others = {LIMIT: partial(codecs_alone, args, copies)} if vector_decode.applies() else {}
+    for copies in 1, 16:  # on the CPU, DALI's auto_aug is the slower peer by far
+        others = {LIMIT: partial(codecs_alone, args, copies)} if vector_decode.applies() else {}
         yield from compare(args, "Photos to 224 px JPEG", photos, count, "imagenet", copies, **others)
     yield from compare(args, "CIFAR-10 to PNG", cifar, len(np.load(cifar)["labels"]), "cifar10", 16)
 
@@ -104,4 +101,4 @@ def start_up(args):
 
 
 if __name__ == "__main__":
-    main(__doc__, throughput, start_up)
+    main(__doc__, throughput, start_up, extra=lambda parser: parser.set_defaults(device="cpu"))

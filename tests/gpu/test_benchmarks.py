@@ -44,3 +44,12 @@ def test_the_meter_tells_work_that_holds_the_gil_from_work_that_does_not(data, h
         while meter.ticks < 40:
             sum(range(200_000)) if holds else hashlib.sha256(block)
     assert shares[0] <= meter.gil_share <= shares[1]
+
+
+@pytest.mark.gpu
+def test_a_timed_job_reports_its_own_rate_beside_the_commands(data, tmp_path):
+    import gpu
+
+    once_started = []
+    whole = gpu.job(SimpleNamespace(folder=tmp_path), data / "photos", "none", 2, "gpu", once_started)
+    assert 0 < whole < once_started[0] and not (tmp_path / "out").exists()
