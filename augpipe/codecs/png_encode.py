@@ -6,12 +6,14 @@ zlib spends most of a small image's time setting up a match finder that finds li
 import numpy as np
 
 from augpipe.blobs import Blobs
+from augpipe.buffers import recycled
 from augpipe.kernels.checksums import crc32
 from augpipe.kernels.portable import Array, compiled, i32, i64, inlined, u64
 from augpipe.kernels.simd import copy_bytes, load_word, store_word
 
 _SYMBOLS, _END, _LONGEST_CODE = 286, 256, 15
 _SHORTEST_RUN, _LONGEST_RUN = 8, 258
+_NOTHING = _END + 1  # a token of no bits: no run is that short
 _PAETH = 4
 _SIGNATURE = np.frombuffer(b"\x89PNG\r\n\x1a\n", np.uint8).copy()
 _IHDR, _IDAT, _IEND = (int.from_bytes(name) for name in (b"IHDR", b"IDAT", b"IEND"))
@@ -25,16 +27,18 @@ _REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)])
 
 def encode_png(pixels: np.ndarray) -> Blobs:
     """From (images, height, width, 1 or 3)."""
-    return Blobs(*_encode(np.ascontiguousarray(pixels)))
-
-
-@compiled
-def _encode(pixels: Array) -> tuple[Array, Array]:
     count, height, width, channels = pixels.shape
     size = height * (width * channels + 1)
     # A Huffman code of 286 symbols never averages more than 10 bits, nor its header 200 bytes.
-    out, starts = np.empty(count * (size + size // 2 + 300), np.uint8), np.zeros(count + 1, np.int64)
-    filtered, tokens = np.zeros(size + 8, np.uint8), np.empty(size + 1, np.uint16)
+    out = recycled(count * (size + size // 2 + 300))
+    return Blobs(out, _encode(np.ascontiguousarray(pixels), size, out))
+
+
+@compiled
+def _encode(pixels: Array, size: int, out: Array) -> Array:
+    """`size` is that of a filtered image. Returns where the files start."""
+    (count, height, width, channels), starts = pixels.shape, np.zeros(len(pixels) + 1, np.int64)
+    filtered, tokens = np.zeros(size + 8, np.uint8), np.empty(size + 2, np.uint16)
     for n in range(count):
         _filter(pixels[n].reshape(height, -1), channels, filtered)
         copy_bytes(out, starts[n], _SIGNATURE, 0, 8)
@@ -48,7 +52,7 @@ def _encode(pixels: Array) -> tuple[Array, Array]:
         _put(out, end, _adler32(filtered, size), 4)
         at = _close_chunk(out, at, _IDAT, end + 4)
         starts[n + 1] = _close_chunk(out, at, _IEND, at + 8)
-    return out, starts
+    return starts
 
 
 @inlined
@@ -118,17 +122,24 @@ def _deflate(data: Array, size: int, tokens: Array, out: Array, at: int) -> int:
         at, bits, held = _emit(out, at, bits, held, 4, 3)
     for symbol in range(_SYMBOLS + 1):
         at, bits, held = _emit(out, at, bits, held, _REVERSED[lengths[symbol] if symbol < _SYMBOLS else 1] >> 4, 4)
-    for k in range(total):
-        token = tokens[k]
-        if token < 256:
-            at, bits, held = _emit(out, at, bits, held, codes[token], lengths[token])
-            continue
-        kind = _RUN_SYMBOLS[token - 256]
-        length = lengths[257 + kind]
-        code = codes[257 + kind] | (token - 256 - _RUN_BASES[kind]) << length
-        at, bits, held = _emit(out, at, bits, held, code, length + _EXTRA_BITS[kind] + 1)  # then distance 1
-    at, bits, held = _emit(out, at, bits, held, codes[_END], lengths[_END])
+    tokens[total], tokens[total + 1], table = _END, _NOTHING, _by_token(codes, lengths)
+    for k in range(0, total + 1, 2):  # each write has to wait for the one before, so it takes two tokens
+        first, second = table[tokens[u64(k)]], table[tokens[u64(k + 1)]]
+        at, bits, held = _emit(out, at, bits, held, first >> 8 | second >> 8 << (first & 63), (first + second) & 63)
     return at + (held > 0)
+
+
+@compiled
+def _by_token(codes: Array, lengths: Array) -> Array:
+    """Each token's bits * 256 + their number."""
+    table = np.zeros(_END + _LONGEST_RUN + 1, np.int64)
+    for symbol in range(_END + 1):
+        table[symbol] = codes[symbol] << 8 | lengths[symbol]
+    for run in range(_SHORTEST_RUN, _LONGEST_RUN + 1):
+        kind = _RUN_SYMBOLS[run]
+        code, length = codes[257 + kind], lengths[257 + kind]
+        table[_END + run] = (code | (run - _RUN_BASES[kind]) << length) << 8 | length + _EXTRA_BITS[kind] + 1
+    return table  # a run's last bit, a zero, is the distance 1
 
 
 @inlined
