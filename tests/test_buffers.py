@@ -1,11 +1,16 @@
+import gc
+
 import numpy as np
 
+from augpipe import buffers
 from augpipe.buffers import recycled
 
 SIZE = 41 << 20
 
 
 def test_memory_is_used_again_only_once_every_view_of_it_has_gone():
+    gc.collect()
+    buffers._spare.clear()  # what earlier tests left may fit too
     first = recycled(SIZE)
     address, view = first.ctypes.data, first[5:].view(np.int8)[:9]
     view[:] = 7

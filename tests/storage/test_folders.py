@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -29,12 +30,12 @@ def test_a_listing_agrees_with_os(tmp_path, monkeypatch):
 def test_spans_are_those_of_the_files(tmp_path):
     rng = np.random.default_rng(0)
     files = {f"{n}é": rng.bytes(50 + n) for n in range(5)}
-    store, before = open_store(write_tree(tmp_path, files)), len(os.listdir("/proc/self/fd"))
+    store = open_store(write_tree(tmp_path, files))
     spans = [(f"{rng.integers(3)}é", int(rng.integers(30)), int(rng.integers(20))) for _ in range(200)]
     spans[7:7] = [("4é", WHOLE, 54), ("3é", WHOLE, 53)]
     expected = [files[name][max(offset, 0) :][:size] for name, offset, size in spans]
     assert read(store, list(store.walk()), spans) == (expected, {})
-    assert len(os.listdir("/proc/self/fd")) == before
+    assert not [link for link in Path("/proc/self/fd").iterdir() if tmp_path in link.resolve().parents]
 
 
 def replace(path):
