@@ -18,6 +18,14 @@ from numpy.typing import DTypeLike
 
 from augpipe.kernels.simd import cpu_has
 
+# For each byte, the places of its set bits and then of the others.
+_SET_BITS_FIRST = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint8)
+
+
+def register_bytes() -> int:
+    """Wider vectors work too, but their parts then compete for AVX2's sixteen registers."""
+    return 64 if cpu_has("avx512bw") else 32
+
 
 def _element(dtype: np.dtype) -> Any:
     return ir.IntType(8 * dtype.itemsize)
@@ -31,7 +39,7 @@ def _operator(instruction: str) -> Callable[["Vector", Any], "Vector"]:
 
 
 def _x86(avx2: str, avx512: str, result: DTypeLike) -> Callable[["Vector", Any], "Vector"]:
-    """An instruction that LLVM has no portable form of. The vectors are of 64 bytes, which AVX2 takes in halves."""
+    """An instruction that LLVM has no portable form of. The vectors fill one register or several."""
 
     def apply(self: "Vector", other: Any) -> "Vector":
         name, width = (f"avx512.{avx512}.512", 64) if cpu_has("avx512bw") else (f"avx2.{avx2}", 32)
@@ -55,6 +63,7 @@ class Vector:
     # These need AVX2. The packs saturate, and take 16 bytes from each operand in turn.
     dot_pairs = _x86("pmadd.wd", "pmaddw.d", np.int32)  # each two neighbouring products, added
     times_fraction = _x86("pmul.hr.sw", "pmul.hr.sw", np.int16)  # times other / 32768, rounded
+    scaled = _x86("pmulhu.w", "pmulhu.w", np.uint16)  # `high_product`, which LLVM widens if two follow each other
     pack_words = _x86("packssdw", "packssdw", np.int16)
     pack_bytes = _x86("packuswb", "packuswb", np.uint8)
 
@@ -75,11 +84,9 @@ class Vector:
         return self._with(getattr(self.builder, how)(self.value, ir.VectorType(_element(dtype), len(self))), dtype)
 
     def bit_length(self) -> "Vector":
-        """As `int`'s, of elements that are not negative."""
-        kind, bits, flag = self.value.type, 8 * self.dtype.itemsize, ir.IntType(1)
-        name = f"llvm.ctlz.v{len(self)}i{bits}"
-        count = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind, flag]), name)
-        return self.filled(bits, self.dtype, len(self)) - self._with(self.builder.call(count, [self.value, flag(0)]))
+        """As `int`'s, of 32-bit elements from 0 to 2**23. It is in a float's exponent, which AVX2 too can find."""
+        floats = self.builder.sitofp((self + self | 1).value, ir.VectorType(ir.FloatType(), len(self)))
+        return (self._with(self.builder.bitcast(floats, self.value.type)) >> 23) - 127
 
     def high_product(self, other: Any) -> "Vector":
         """The upper half of each product of two words."""
@@ -114,13 +121,17 @@ class Vector:
         return self._in_parts(other, name, width, self.dtype, ir.IntType(8)(0x11 * word))
 
     def compressed(self, wanted: "Vector") -> tuple["Vector", "Vector"]:
-        """The elements where `wanted` is not zero, moved to the front; and how many there are."""
+        """Of a register of 32-bit elements, those where `wanted` is not zero, at the front; and how many they are."""
         builder, kind = self.builder, self.value.type
         flags = builder.icmp_signed("!=", wanted.value, wanted._matched(0))
-        name = f"llvm.experimental.vector.compress.v{len(self)}i{8 * self.dtype.itemsize}"
+        mask = builder.zext(builder.bitcast(flags, ir.IntType(len(self))), ir.IntType(64))
+        count = _scalar(builder, builder.ctpop(mask))
+        if len(self) == 8:  # AVX2 has no such instruction, and LLVM would move the elements one by one
+            order = _constants(builder, "set_bits_first", _SET_BITS_FIRST).load(_scalar(builder, mask) * 8, 8)
+            return self._in_parts(order.to(self.dtype), "avx2.permd", 8, self.dtype), count
+        name = f"llvm.experimental.vector.compress.v{len(self)}i32"
         compress = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, flags.type, kind]), name)
-        count = builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(len(self))), ir.IntType(64)))
-        return self._with(builder.call(compress, [self.value, flags, self.value])), _scalar(builder, count)
+        return self._with(builder.call(compress, [self.value, flags, self.value])), count
 
     def _in_parts(self, other: Any, name: str, width: int, result: DTypeLike, *constants: Any) -> "Vector":
         """An x86 instruction that takes `width` elements at a time."""
@@ -130,9 +141,7 @@ class Vector:
             kind = ir.FunctionType(ir.VectorType(_element(np.dtype(result)), count), [each.type for each in operands])
             instruction = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.x86.{name}")
             parts.append(self._with(self.builder.call(instruction, operands), result))
-        while len(parts) > 1:
-            parts = list(map(Vector.join, parts[::2], parts[1::2]))
-        return parts[0]
+        return joined(parts)
 
     def _with(self, value: Any, dtype: DTypeLike | None = None) -> "Vector":
         return Vector(self.builder, value, self.dtype if dtype is None else dtype)
@@ -141,6 +150,13 @@ class Vector:
         if isinstance(other, Vector):
             return other.value if len(other) == len(self) else other.pick([0] * len(self)).value
         return ir.Constant(self.value.type, np.broadcast_to(other, len(self)).tolist())
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """Equal vectors end to end. Their number is a power of two."""
+    while len(parts) > 1:
+        parts = list(map(Vector.join, parts[::2], parts[1::2]))
+    return parts[0]
 
 
 def _scalar(builder: Any, integer: Any) -> Vector:
@@ -165,6 +181,13 @@ class Memory:
         return builder.bitcast(
             builder.gep(self._start, [index]), ir.VectorType(_element(self._dtype), count).as_pointer()
         )
+
+
+def _constants(builder: Any, name: str, table: np.ndarray) -> Memory:
+    """Bytes that become part of the compiled code."""
+    if (known := builder.module.globals.get(name)) is None:
+        known = cgutils.global_constant(builder.module, name, cgutils.make_bytearray(table.tobytes()))
+    return Memory(builder, builder.bitcast(known, ir.IntType(8).as_pointer()), table.dtype)
 
 
 def vectorised(function: Callable[..., Vector | None]) -> Any:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from augpipe.codecs.jpeg import vector_encode
 
-pytestmark = pytest.mark.skipif(not vector_encode.applies((16, 16, 3), 90, "420"), reason="needs AVX-512")
+pytestmark = pytest.mark.skipif(not vector_encode.applies((16, 16, 3), 90, "420"), reason="needs AVX2")
 
 
 def assorted(seed, height, width):

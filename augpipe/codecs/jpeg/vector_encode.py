@@ -1,6 +1,6 @@
-"""libjpeg-turbo's bytes for the usual case, in a third of its time: 4:2:0 with its fast DCT, and sides that 16 divides.
+"""libjpeg-turbo's bytes for the usual case: 4:2:0 with its fast DCT, and sides that 16 divides.
 
-libjpeg-turbo works in registers of 16 or 32 bytes and codes one coefficient at a time. This takes AVX-512.
+libjpeg-turbo codes one coefficient at a time. This takes half its time with AVX2, and a third with AVX-512.
 """
 
 from functools import lru_cache
@@ -23,7 +23,7 @@ _BLOCK_BYTES = 256  # the most that a block's codes take
 def applies(shape: tuple[int, ...], quality: int, subsampling: str) -> bool:
     """Whether it gives libjpeg-turbo's bytes for images of (height, width, channels), and is the faster here."""
     usual = shape[2] == 3 and subsampling == "420" and quality <= _HIGHEST_FAST_QUALITY
-    return usual and shape[0] % 16 == shape[1] % 16 == 0 and cpu_has("avx512bw")
+    return usual and shape[0] % 16 == shape[1] % 16 == 0 and cpu_has("avx2")
 
 
 def encode(pixels: np.ndarray, quality: int) -> Blobs:

@@ -10,7 +10,7 @@ import numpy as np
 
 from augpipe.kernels.portable import Array, compiled, i32, i64, inlined, u32, u64
 from augpipe.kernels.simd import store_word, swap_bytes
-from augpipe.kernels.vectors import Memory, Vector, vectorised
+from augpipe.kernels.vectors import Memory, Vector, register_bytes, vectorised
 
 SYMBOLS_A_BLOCK = 65
 GROUP = 32  # codes that are joined at once; an array of symbols needs as many to spare
@@ -72,10 +72,9 @@ def code_blocks(
 def _append_ac(blocks: Memory, start: Vector, region: Vector, symbols: Memory, to: Vector) -> Vector:
     """Returns where the symbols end."""
     parts = []
-    for first in range(0, 64, 16):
-        number = blocks.load(start + first, 16).to(i32) << 16
-        number = number & [0, *[-1] * 15] if first == 0 else number
-        parts.append((number | region.to(i32) | np.arange(first, first + 16) << 4).compressed(number))
+    for places in np.arange(64).reshape(-1, register_bytes() // 4):
+        number = blocks.load(start + places[0], len(places)).to(i32) << 16 & np.where(places, -1, 0)
+        parts.append((number | region.to(i32) | places << 4).compressed(number))
     for packed, count in parts:
         symbols.store(to, packed)
         to = to + count
@@ -95,12 +94,11 @@ def _index_symbols(symbols: Memory, first: Vector, indexes: Memory) -> None:
 @vectorised
 def _join_fours(codes: Memory, indexes: Memory, first: Vector, joined: Memory) -> None:
     """The bits of each four codes, and then their lengths."""
-    group = codes.load(first, GROUP) | indexes.load(first, GROUP) >> 16 << 6
-    bits, length = [group.filled(0, u64, GROUP // 4)] * 2
-    for k in range(4):
-        code = group.pick(range(k, GROUP, 4)).to(u64)
-        bits, length = bits << (code & 63) | code >> 6, length + (code & 63)
-    joined.store(0, bits.join(length))
+    pairs = (codes.load(first, GROUP) | indexes.load(first, GROUP) >> 16 << 6).view(u64)
+    earlier, later = pairs & 0xFFFFFFFF, pairs >> 32
+    twos = earlier >> 6 << (later & 63) | later >> 6, (earlier & 63) + (later & 63)
+    (bits, length), (more, further) = ([each.pick(range(k, GROUP // 2, 2)) for each in twos] for k in range(2))
+    joined.store(0, (bits << (further & 63) | more).join(length + further))
 
 
 @inlined

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from augpipe.codecs.jpeg.tables import DCT_BASIS
 from augpipe.kernels.portable import i16, i64, u8
-from augpipe.kernels.vectors import Memory, Vector, transposed, vectorised
+from augpipe.kernels.vectors import Memory, Vector, register_bytes, transposed, vectorised
 
 
 @vectorised
@@ -12,16 +12,18 @@ def invert_group(
     memory: Memory, at: Vector, steps: Memory, plane: Vector, out: Memory, to: Vector, pitch: Vector
 ) -> None:
     """Writes 8 rows of 32 samples, and leaves the coefficients zeroed. `steps` has 8 rows of 8 for each plane."""
-    rows = []
-    for y in range(8):
-        row = memory.load(at + 32 * y, 32).view(i16)
-        memory.store(at + 32 * y, row & 0)
-        rows.append(row * steps.load(plane * 64 + 8 * y, 8).pick([*range(8)] * 4))
-    rows = transposed(_inverse(transposed(_inverse(rows, 11, 0)), 18, 128))
-    for y in range(0, 8, 2):
-        both = rows[y].pack_bytes(rows[y + 1]).view(i64)
-        for n in range(2):
-            out.store(to + pitch * (y + n), both.pick(range(n, 8, 2)).view(u8))
+    width = register_bytes() // 2
+    for x in range(0, 32, width):
+        rows = []
+        for y in range(8):
+            row = memory.load(at + (32 * y + x), width).view(i16)
+            memory.store(at + (32 * y + x), row & 0)
+            rows.append(row * steps.load(plane * 64 + 8 * y, 8).pick([*range(8)] * (width // 8)))
+        rows = transposed(_inverse(transposed(_inverse(rows, 11, 0)), 18, 128))
+        for y in range(0, 8, 2):
+            both = rows[y].pack_bytes(rows[y + 1]).view(i64)
+            for n in range(2):
+                out.store(to + pitch * (y + n) + x, both.pick(range(n, len(both), 2)).view(u8))
 
 
 def _inverse(x: Sequence[Vector], shift: int, level: int) -> list[Vector]:
@@ -30,7 +32,7 @@ def _inverse(x: Sequence[Vector], shift: int, level: int) -> list[Vector]:
     def added(first: int, second: int, half: int, samples: int) -> list[Vector]:
         """What two frequencies add to the first samples."""
         pairs = x[first].paired(x[second])[half]
-        return [pairs.dot_pairs(DCT_BASIS[[first, second] * 16, n]) for n in range(samples)]
+        return [pairs.dot_pairs(DCT_BASIS[[first, second] * (len(pairs) // 2), n]) for n in range(samples)]
 
     halves = []
     for half in range(2):
