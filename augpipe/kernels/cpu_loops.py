@@ -33,7 +33,9 @@ def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Arr
     for i in range(3 * w):
         ground[i] = pixels.fill_level(fill, i % 3)
     xx, xy, x0, yx, yy, y0 = row[ARGUMENTS : ARGUMENTS + 6]
-    column_step, line_step = i32(xx), i32(yx)
+    column_step, line_step, along = i32(xx), i32(yx), np.empty((2, w), np.int32)
+    for x in range(w):
+        along[0, x], along[1, x] = x * column_step, x * line_step
     for y in range(h):
         column, line = pixels.warp_start(xy, x0, y), pixels.warp_start(yy, y0, y)
         if line_step == 0 and abs(column_step) == 1 << WARP_BITS and fill != REFLECT:
@@ -41,14 +43,14 @@ def _warp(source: Array, target: Array, h: int, w: int, row: Array, partner: Arr
             continue
         first, end = i32(w), i32(0)  # of the pixels that come from inside the image, which lie side by side
         for x in range(w):
-            offsets[x] = pixels.warp_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+            offsets[x] = pixels.warp_source(column + along[0, x], line + along[1, x], i32(h), i32(w))
         for x in range(w):
             inside = offsets[x] >= 0
             first, end = min(first, i32(x) if inside else i32(w)), max(end, i32(x + 1) if inside else i32(0))
         if fill == REFLECT:
             for start, stop in (i32(0), first), (max(first, end), i32(w)):
                 for x in range(start, stop):
-                    offsets[x] = pixels.mirror_source(column + x * column_step, line + x * line_step, i32(h), i32(w))
+                    offsets[x] = pixels.mirror_source(column + along[0, x], line + along[1, x], i32(h), i32(w))
             first, end = i32(0), i32(w)
         elif end - first < w:
             copy_bytes(target, 3 * w * y, ground, 0, 3 * w)

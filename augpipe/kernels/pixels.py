@@ -1,7 +1,7 @@
 """The arithmetic that the loops of both devices share."""
 
 from augpipe.kernels.dispatch import FILTER, functions, switch
-from augpipe.kernels.portable import Array, f32, f64, i32, portable, u32, with_callees
+from augpipe.kernels.portable import Array, f32, f64, i16, i32, portable, u32, with_callees
 from augpipe.policy import arithmetic
 from augpipe.policy.op import FAINTEST_TAP
 
@@ -29,10 +29,16 @@ def warp_start(per_row: float, origin: float, y: int) -> int:
 
 
 @portable
+def _whole_part(position: int) -> int:
+    """Not by a signed shift, which Numba makes in 64 bits and so at half the speed."""
+    return i32(i16(u32(position) >> u32(WARP_BITS)))
+
+
+@portable
 def warp_source(column: int, row: int, height: int, width: int) -> int:
     """The offset of the pixel at a fixed-point position, or -1 outside the image."""
-    x, y = i32(column) >> WARP_BITS, i32(row) >> WARP_BITS
-    return i32((y * width + x) * 3) if (x >= 0) & (x < width) & (y >= 0) & (y < height) else i32(-1)
+    x, y = _whole_part(column), _whole_part(row)
+    return i32(i32(i32(y * width) + x) * 3) if (u32(x) < u32(width)) & (u32(y) < u32(height)) else i32(-1)
 
 
 @portable
