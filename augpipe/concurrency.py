@@ -47,7 +47,7 @@ class ThreadPool:
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Raises the first failure, once no part is running any more."""
-        if self.size == 1:
+        if min(self.size, len(items := list(items))) <= 1:
             return list(map(function, items))
         futures = [self._pool.submit(function, item) for item in items]
         for failed in [future for future in wait(futures, return_when=FIRST_EXCEPTION).done if future.exception()]:
