@@ -116,8 +116,8 @@ class Vector:
         """For each two words, the carry-less product of the first (0) or the second (1) with `other`'s."""
         if not cpu_has("pclmul"):
             return self  # never run, but it has to compile
-        wide = len(self) >= 8 and cpu_has("vpclmulqdq") and cpu_has("avx512f")
-        name, width = ("pclmulqdq.512", 8) if wide else ("pclmulqdq", 2)
+        width = min(len(self), register_bytes() // 8) if cpu_has("vpclmulqdq") and cpu_has("avx2") else 2
+        name = "pclmulqdq" if width == 2 else f"pclmulqdq.{64 * width}"
         return self._in_parts(other, name, width, self.dtype, ir.IntType(8)(0x11 * word))
 
     def compressed(self, wanted: "Vector") -> tuple["Vector", "Vector"]:
