@@ -9,6 +9,7 @@ _OF_LAUNCHERS = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "JOB_COM
 for _variable in [name for name in os.environ if name.startswith(("SLURM_", "AWS_")) or name in _OF_LAUNCHERS]:
     del os.environ[_variable]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"  # as long as a test may take; over 24 days overflows the HTTP client
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # Ray stays on loopback
 
 import helpers  # noqa: E402

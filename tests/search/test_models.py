@@ -139,10 +139,10 @@ def test_an_onnx_model_gets_its_own_shape_and_precision(tmp_path, kind):
 def test_hub_models_load_with_their_own_preprocessing_and_are_adapted(sets, name, size):
     try:
         network = load(name)
-    except AugpipeError:
+    except AugpipeError as error:
         if os.environ.get("CI"):
             raise
-        pytest.skip("cannot reach the model hub")
+        pytest.skip(str(error))
     assert network.size == (size, size)
     assert np.allclose([network.preprocessing.mean, network.preprocessing.std], IMAGENET, atol=1e-5)
     assert augpipe.score_policies(sets / "tints.npz", [], model=name, **TINY | {"fit_steps": 0})[0].accuracy > 0.9
