@@ -18,7 +18,6 @@ from augpipe.blobs import Blobs
 from augpipe.codecs.jpeg import vector_decode
 from augpipe.codecs.jpeg.decode import decode_jpegs
 from augpipe.codecs.triage import DALI, triage
-from augpipe.kernels.simd import cpu_has
 from augpipe.kernels.vectors import register_bytes
 
 needs_avx2 = pytest.mark.skipif(not vector_decode.applies(), reason="needs AVX2")
@@ -142,10 +141,10 @@ def test_without_avx2_libjpeg_gives_the_same_images(photos, tmp_path, monkeypatc
     assert all(map(np.array_equal, run("without"), expected))
 
 
-@pytest.mark.skipif(not cpu_has("avx2"), reason="needs AVX2")
+@needs_avx2
 def test_the_other_width_of_register_gives_the_same_pixels_and_bytes(tmp_path):
     """AVX2's code on a processor with AVX-512. On one without, LLVM splits the wide vectors."""
-    files = [encoded(picture(0, 48, 160), subsampling=n, quality=95) for n in range(3)]
+    files = [encoded(picture(0, 50, 150), subsampling=n, quality=95) for n in range(3)]
     write_tree(tmp_path, dict(zip("012", files)))
     script = f"""
 import numpy as np
@@ -154,13 +153,14 @@ vectors.register_bytes = lambda: {96 - register_bytes()}
 from augpipe.codecs.jpeg import decode, vector_decode, vector_encode
 assert vector_decode.applies()
 np.save("pixels", pixels := decode.decode_jpegs([np.fromfile(name, np.uint8) for name in "012"]).stacked())
-vector_encode.encode(pixels, 90).data.tofile("files")
+vector_encode.encode(pixels[:, :48, :144].copy(), 90).data.tofile("files")
 """
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+pclmul", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | target, check=True)
     pixels = np.load(tmp_path / "pixels.npy")
     assert np.array_equal(pixels, [decoded(file) for file in files])
-    assert (tmp_path / "files").read_bytes() == b"".join(simplejpeg.encode_jpeg(x, 90, "RGB", "420") for x in pixels)
+    expected = [simplejpeg.encode_jpeg(image, 90, "RGB", "420") for image in pixels[:, :48, :144].copy()]
+    assert (tmp_path / "files").read_bytes() == b"".join(expected)
 
 
 def test_nothing_outside_a_damaged_file_is_read(tmp_path):

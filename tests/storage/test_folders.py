@@ -35,7 +35,7 @@ def test_spans_are_those_of_the_files(tmp_path):
     spans[7:7] = [("4é", WHOLE, 54), ("3é", WHOLE, 53)]
     expected = [files[name][max(offset, 0) :][:size] for name, offset, size in spans]
     assert read(store, list(store.walk()), spans) == (expected, {})
-    assert not [link for link in Path("/proc/self/fd").iterdir() if tmp_path in link.resolve().parents]
+    assert not [link for link in Path("/proc/self/fd").iterdir() if link.resolve().is_relative_to(tmp_path)]
 
 
 def replace(path):

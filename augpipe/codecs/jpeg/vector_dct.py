@@ -42,8 +42,9 @@ def transform_unit(image: Memory, start: Vector, pitch: Vector, quantisers: Memo
                 for row in (y, y + 1)
             )
             luma += [upper[0], lower[0]]
+            # The means of four are rounded down and up in turn.
             blue, red = ((upper[k] + lower[k]).dot_pairs(1) + [1, 2] * 2 * len(blocks) >> 2 for k in (1, 2))
-            both = blue.pack_words(red).view(i64)  # rounded down and up in turn
+            both = blue.pack_words(red).view(i64)
             for block, at in zip(blocks[::2], (0, 4)):
                 chroma[y // 2 + 2 * block] = both.pick([at, at + 2, at + 1, at + 3]).view(i16)
         finish(luma, blocks[0])
