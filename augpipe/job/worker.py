@@ -14,6 +14,7 @@ from itertools import chain
 import numpy as np
 
 from augpipe.concurrency import StageClock, ThreadPool, ordered_map
+from augpipe.interrupts import deferred_interrupts
 from augpipe.job.batches import BatchLimits, BatchMaker, MadeBatch
 from augpipe.job.identity import require_same_versions
 from augpipe.job.spec import SplitJob, Task
@@ -69,7 +70,11 @@ class Worker:
 
     def run(self, todo: Todo, report: Report) -> None:
         publishing: Future[None] | None = None
-        with ExitStack() as cleanup, ThreadPoolExecutor(1, "augpipe-publisher") as publisher:
+        with (
+            deferred_interrupts() as take_interrupt,
+            ExitStack() as cleanup,
+            ThreadPoolExecutor(1, "augpipe-publisher") as publisher,
+        ):
             if not gc.get_freeze_count():  # or each full collection would walk every imported module, holding the GIL
                 gc.freeze()
                 cleanup.callback(gc.unfreeze)
@@ -88,6 +93,7 @@ class Worker:
                     if made.batch.last:
                         publishing, current = publisher.submit(self._publish, current, todo[current.task]), None
                     report(sum(len(copy.labels) for copy in made.copies), made.rejects)
+                    take_interrupt()
             if publishing:
                 with self.clock("publish"):
                     publishing.result()
